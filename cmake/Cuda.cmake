@@ -1,0 +1,67 @@
+# Decides whether the CUDA kernels are built, and for which GPUs.
+#
+#   HOTOPS_WITH_CUDA     the scan and gate kernels are built
+#   HOTOPS_WITH_HOPPER   the matmul kernels are built too
+
+set(HOTOPS_WITH_CUDA OFF)
+set(HOTOPS_WITH_HOPPER OFF)
+
+if(NOT HOTOPS_CUDA)
+  message(STATUS "hotops: CPU-only build, because HOTOPS_CUDA is off")
+  return()
+elseif(NOT TARGET Libtorch::cuda)
+  message(STATUS "hotops: CPU-only build, because this libtorch has no CUDA support")
+  return()
+endif()
+include(CheckLanguage)
+check_language(CUDA)
+if(NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "hotops: CPU-only build, because nvcc was not found")
+  return()
+endif()
+
+# TORCH_CUDA_ARCH_LIST, as a CMake or environment variable; else this machine's GPUs; else Hopper.
+set(_arch_list "${TORCH_CUDA_ARCH_LIST}")
+if(NOT _arch_list)
+  set(_arch_list "$ENV{TORCH_CUDA_ARCH_LIST}")
+endif()
+if(NOT _arch_list)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE _arch_list RESULT_VARIABLE _failed ERROR_QUIET)
+  if(_failed)
+    set(_arch_list "9.0")
+  endif()
+endif()
+set(_arch_names Turing Ampere Ada Hopper Blackwell)
+set(_arch_numbers "7.5+PTX" "8.0 8.6+PTX" "8.9+PTX" "9.0+PTX" "10.0 12.0+PTX")
+foreach(_name _numbers IN ZIP_LISTS _arch_names _arch_numbers)
+  string(REPLACE "${_name}" "${_numbers}" _arch_list "${_arch_list}")
+endforeach()
+string(REGEX MATCHALL "[^ ;\n]+" _arch_list "${_arch_list}")
+
+set(CMAKE_CUDA_ARCHITECTURES "")
+foreach(_arch IN LISTS _arch_list)
+  if(NOT _arch MATCHES "^([0-9]+)\\.([0-9])[af]?(\\+PTX)*$")
+    message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST has '${_arch}'; expected entries like 8.0 or 9.0+PTX")
+  endif()
+  set(_sm "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
+  list(APPEND CMAKE_CUDA_ARCHITECTURES "${_sm}-real")
+  if(CMAKE_MATCH_3)
+    list(APPEND CMAKE_CUDA_ARCHITECTURES "${_sm}-virtual")
+  endif()
+  if(_sm EQUAL 90)
+    set(HOTOPS_WITH_HOPPER ON)
+  endif()
+endforeach()
+list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
+
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2) # These do not know nvcc's flag for C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+find_package(CUDAToolkit REQUIRED)
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xcompiler=-Wall,-Wextra>")
+set(HOTOPS_WITH_CUDA ON)
+message(STATUS "hotops: CUDA kernels for ${CMAKE_CUDA_ARCHITECTURES}")

@@ -1,0 +1,25 @@
+# Third-party libraries: the system's package where there is one, else a pinned download.
+
+include(FetchContent)
+
+FetchContent_Declare(
+  nlohmann_json SYSTEM
+  GIT_REPOSITORY https://github.com/nlohmann/json.git GIT_TAG v3.11.3 GIT_SHALLOW ON
+  FIND_PACKAGE_ARGS 3.10)
+FetchContent_Declare(
+  CLI11 SYSTEM
+  GIT_REPOSITORY https://github.com/CLIUtils/CLI11.git GIT_TAG v2.4.2 GIT_SHALLOW ON
+  FIND_PACKAGE_ARGS 2.1)
+FetchContent_MakeAvailable(nlohmann_json CLI11)
+
+if(HOTOPS_TESTS)
+  set(INSTALL_GTEST OFF)
+  FetchContent_Declare(
+    GTest SYSTEM
+    GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2 GIT_SHALLOW ON
+    FIND_PACKAGE_ARGS 1.11)
+  FetchContent_MakeAvailable(GTest)
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(ZLIB REQUIRED)

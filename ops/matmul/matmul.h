@@ -1,0 +1,21 @@
+// Matrix products with a bias and an activation. Each takes any input that its stock expression
+// takes, in any layout, so a backward pass hands over transposed views and never copies.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+#include "ops/matmul/activation.h"
+
+namespace hotops::ops {
+
+/// activation(a @ b + bias)
+at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& bias,
+                  Activation activation);
+
+/// activation(F.linear(x, weight, bias))
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
+                  const std::optional<at::Tensor>& bias, Activation activation);
+
+}  // namespace hotops::ops

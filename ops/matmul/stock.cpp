@@ -1,0 +1,37 @@
+#include "ops/matmul/stock.h"
+
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/linear.h>
+
+#include "ops/gate/stock.h"
+
+namespace hotops::ops::stock {
+
+at::Tensor activate(const at::Tensor& x, Activation activation) {
+  switch (activation) {
+    case Activation::kSwish:
+      return swish(x, 1.0);
+    case Activation::kRelu:
+      return x.relu();
+    case Activation::kGelu:
+      return at::gelu(x);
+    case Activation::kGeluTanh:
+      return at::gelu(x, "tanh");
+    case Activation::kNone:
+      break;
+  }
+  return x;
+}
+
+at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& bias,
+                  Activation activation) {
+  const at::Tensor product = a.matmul(b);
+  return activate(bias && bias->defined() ? product.add(*bias) : product, activation);
+}
+
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
+                  const std::optional<at::Tensor>& bias, Activation activation) {
+  return activate(at::linear(x, weight, bias), activation);
+}
+
+}  // namespace hotops::ops::stock

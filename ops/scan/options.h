@@ -1,0 +1,17 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <optional>
+
+namespace hotops::ops {
+
+/// The keyword arguments of `cumsum` and `masked_cumsum`.
+struct ScanOptions {
+  std::optional<c10::ScalarType> dtype = std::nullopt;
+  bool reverse = false;
+  bool exclusive = false;
+  bool drop_masked = false;
+};
+
+}  // namespace hotops::ops
