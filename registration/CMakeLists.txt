@@ -1,0 +1,12 @@
+# hotops::ops is libhotops.so: the operators, registered with PyTorch's dispatcher when it loads.
+add_library(hotops SHARED gate/kernels.cpp matmul/kernels.cpp scan/kernels.cpp)
+add_library(hotops::ops ALIAS hotops)
+target_include_directories(hotops PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+target_link_libraries(hotops PUBLIC Libtorch::cpu PRIVATE hotops_compute)
+# The files share torch's largest headers, so they are compiled as one, and none of them is hot.
+set_target_properties(hotops PROPERTIES EXPORT_NAME ops CXX_VISIBILITY_PRESET hidden
+                      UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(hotops PRIVATE $<$<CONFIG:Release>:-O1>)
+# A program that only runs saved models names no symbol of ours, so --as-needed would drop us.
+target_link_options(hotops INTERFACE
+  "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:hotops>\" -Wl,--pop-state")

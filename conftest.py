@@ -1,0 +1,28 @@
+"""Fixtures for every Python test. The library is loaded from HOTOPS_BUILD_DIR, or build/."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+BUILD_DIR = Path(os.environ.get("HOTOPS_BUILD_DIR", Path(__file__).parent / "build")).resolve()
+
+torch.ops.load_library(BUILD_DIR / "lib" / "libhotops.so")
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return BUILD_DIR
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        if "HOTOPS_REQUIRE_GPU" in os.environ:
+            pytest.fail("a GPU is required and none was found")
+        pytest.skip("no GPU")
