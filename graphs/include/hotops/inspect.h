@@ -1,0 +1,37 @@
+// Describes a saved model without calling it.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "hotops/errors.h"
+
+namespace hotops::graphs {
+
+struct Weight {
+  std::string name;
+  c10::ScalarType dtype;
+  std::vector<int64_t> shape;
+};
+
+struct ModelInfo {
+  std::string format;  ///< "torchscript" or "aotinductor"
+  /// Name to signature, such as `forward(x: Tensor, k: int = 3) -> Tensor`.
+  std::map<std::string, std::string> methods = {};
+  std::vector<Weight> parameters = {};
+  std::vector<Weight> buffers = {};
+  /// How often each operator appears in the methods.
+  std::map<std::string, int64_t> operators = {};
+  /// Operators and classes that no loaded library provides. The model loads only if there are none.
+  std::vector<std::string> missing = {};
+};
+
+/// Also works on a model that cannot be loaded for want of an operator. Throws InputError.
+ModelInfo inspect(const std::filesystem::path& path);
+
+}  // namespace hotops::graphs
