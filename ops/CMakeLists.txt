@@ -4,3 +4,5 @@ add_library(hotops_compute STATIC gate/gate.cpp gate/stock.cpp matmul/activation
 target_include_directories(hotops_compute PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(hotops_compute PUBLIC Libtorch::cpu)
 set_target_properties(hotops_compute PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+add_subdirectory(common/cpu)

@@ -1,0 +1,184 @@
+// What the tests of the CPU kernels share: the builds to run, and arrays of any dtype and layout.
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <c10/util/BFloat16.h>
+#include <c10/util/Half.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "ops/common/cpu/isa.h"
+#include "ops/gate/cpu/kernels.h"
+#include "ops/scan/cpu/stages.h"
+
+namespace hotops::ops::cpu {
+
+namespace wide {
+ChooseGateKernel gate_kernel;
+ChooseScanStages sum_stages;
+}  // namespace wide
+
+struct Build {
+  std::string name;
+  Isa needs;
+  ChooseGateKernel* gates = HOTOPS_FOR_ISA(needs, gate_kernel);
+  ChooseScanStages* sums = HOTOPS_FOR_ISA(needs, sum_stages);
+};
+
+inline void PrintTo(const Build& build, std::ostream* out) { *out << build.name; }
+
+class OnEachBuild : public ::testing::TestWithParam<Build> {
+ protected:
+  void SetUp() override {
+    if (GetParam().needs > supported_isa()) GTEST_SKIP() << "this processor cannot run it";
+  }
+};
+
+/// Declares `Suite` for use with TEST_P.
+#define HOTOPS_BUILD_SUITE(Suite)                                                            \
+  using Suite = OnEachBuild;                                                                 \
+  INSTANTIATE_TEST_SUITE_P(                                                                  \
+      , Suite,                                                                               \
+      ::testing::Values(Build{"baseline", Isa::kBaseline}, Build{"avx2", Isa::kAvx2},        \
+                        Build{"avx512", Isa::kAvx512},                                       \
+                        Build{"wide", Isa::kBaseline, wide::gate_kernel, wide::sum_stages}), \
+      ::testing::PrintToStringParamName())
+
+class ThreadCount {
+ public:
+  explicit ThreadCount(int threads) { at::set_num_threads(threads); }
+  ~ThreadCount() { at::set_num_threads(before_); }
+
+ private:
+  int before_ = at::get_num_threads();
+};
+
+constexpr Dtype kFloatingDtypes[] = {Dtype::kHalf, Dtype::kBFloat16, Dtype::kFloat, Dtype::kDouble};
+
+template <class F>
+auto with_c10_type(Dtype dtype, F f) {
+  if (size_of(dtype) == 1) return f(uint8_t{});
+  if (dtype == Dtype::kInt32) return f(int32_t{});
+  if (dtype == Dtype::kInt64) return f(int64_t{});
+  if (dtype == Dtype::kHalf) return f(c10::Half{});
+  if (dtype == Dtype::kBFloat16) return f(c10::BFloat16{});
+  return dtype == Dtype::kFloat ? f(float{}) : f(double{});
+}
+
+inline double rounded(double value, Dtype dtype) {
+  return with_c10_type(dtype,
+                       [&]<class T>(T) { return static_cast<double>(static_cast<T>(value)); });
+}
+
+inline bool same_value(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+/// Memory of exactly the needed size, so that a sanitizer sees any access beyond it.
+class Array {
+ public:
+  Array(Dtype dtype, int64_t count) : Array(dtype, {count}, {1}) {}
+
+  Array(Dtype dtype, const std::vector<double>& values) : Array(dtype, std::ssize(values)) {
+    fill([next = values.begin()]() mutable { return *next++; });
+  }
+
+  /// Sizes and strides are lowest digit first.
+  Array(Dtype dtype, const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides)
+      : layout_{.dtype = dtype, .dims = static_cast<int>(sizes.size())} {
+    std::ranges::copy(sizes, layout_.sizes.begin());
+    std::ranges::copy(strides, layout_.strides.begin());
+    const int64_t count = std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+    bytes_.assign((offset(count - 1) + 1) * size_of(dtype), 0xab);
+  }
+
+  /// Splits `count` into dims at random, and transposes, slices and broadcasts them.
+  static Array with_random_layout(Dtype dtype, int64_t count, std::mt19937& random) {
+    std::vector<int64_t> sizes{1};
+    for (int64_t factor = 2; count > 1; ++factor) {
+      for (; count % factor == 0; count /= factor) {
+        if (sizes.size() < Operand::kMaxDims && random() % 3 == 0) sizes.push_back(1);
+        sizes[random() % sizes.size()] *= factor;
+      }
+    }
+    std::vector<size_t> order(sizes.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (random() % 2 == 0) std::ranges::shuffle(order, random);
+    std::vector<int64_t> strides(sizes.size());
+    int64_t stride = random() % 4 == 0 ? 2 : 1;
+    for (const size_t dim : order) {
+      if (random() % 5 == 0) continue;
+      strides[dim] = stride;
+      stride = stride * sizes[dim] + static_cast<int64_t>(random() % 2);
+    }
+    return {dtype, sizes, strides};
+  }
+
+  Array& fill(const std::function<double()>& next) {
+    with_c10_type(layout_.dtype, [&]<class T>(T) {
+      std::generate_n(as<T>(), bytes_.size() / sizeof(T), [&] { return static_cast<T>(next()); });
+    });
+    return *this;
+  }
+
+  double operator[](int64_t index) const {
+    return with_c10_type(layout_.dtype, [&]<class T>(T) {
+      return static_cast<double>(reinterpret_cast<const T*>(bytes_.data())[offset(index)]);
+    });
+  }
+
+  template <class T = void>
+  T* as() {
+    return reinterpret_cast<T*>(bytes_.data());
+  }
+
+  Operand operand() const {
+    Operand operand = layout_;
+    operand.data = bytes_.data();
+    return operand;
+  }
+
+  bool same_bits(const Array& other) const { return bytes_ == other.bytes_; }
+
+ private:
+  int64_t offset(int64_t index) const {
+    if (layout_.dense()) return index;
+    int64_t offset = 0;
+    for (int dim = 0; dim < layout_.dims; index /= layout_.sizes[dim++]) {
+      offset += index % layout_.sizes[dim] * layout_.strides[dim];
+    }
+    return offset;
+  }
+
+  Operand layout_;
+  std::vector<uint8_t> bytes_;
+};
+
+/// Calls `f(index, first)` for each element in the order of the scan; `first` starts a line.
+inline void in_scan_order(const ScanProblem& p, const std::function<void(int64_t, bool)>& f) {
+  for (int64_t line = 0; line < p.outer * p.inner; ++line) {
+    for (int64_t step = 0; step < p.length; ++step) {
+      const int64_t row = p.reverse ? p.length - 1 - step : step;
+      f((line / p.inner * p.length + row) * p.inner + line % p.inner, step == 0);
+    }
+  }
+}
+
+inline std::string describe(const ScanProblem& p) {
+  const auto layout = [](const Operand& operand) {
+    return ::testing::PrintToString(
+        std::tuple(static_cast<int>(operand.dtype), operand.dims, operand.sizes, operand.strides));
+  };
+  return ::testing::PrintToString(std::tuple(p.outer, p.length, p.inner)) + " x " + layout(p.x) +
+         " mask " + layout(p.mask) + " place " + std::to_string(static_cast<int>(p.mask_place)) +
+         (p.drop_masked ? " drop" : "") + (p.reverse ? " reverse" : "") +
+         (p.exclusive ? " exclusive" : "");
+}
+
+}  // namespace hotops::ops::cpu

@@ -1,0 +1,152 @@
+// Vectors for the files that are compiled once per instruction set. They are the compiler's generic
+// vectors, so that all widths share their code. The few operations that compilers do not find by
+// themselves have an x86 form here, beside a portable one; no other file uses intrinsics.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__AVX512F__) && HOTOPS_VECTOR_BYTES == 64
+#define HOTOPS_X86(name) _mm512_##name
+#elif defined(__AVX2__) && HOTOPS_VECTOR_BYTES == 32
+#define HOTOPS_X86(name) _mm256_##name
+#endif
+
+#ifdef HOTOPS_X86
+// g++ 12 warns of the undefined vectors inside its own intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+namespace hotops::ops::cpu::HOTOPS_ISA {
+
+constexpr int kVectorBytes = HOTOPS_VECTOR_BYTES;
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T, int N>
+struct VectorOf {
+  using Type [[gnu::vector_size(N * sizeof(T))]] = T;
+};
+
+template <class T, int N = kLanes<T>>
+using Vec = typename VectorOf<T, N>::Type;
+
+template <class V>
+using LaneOf = std::remove_cvref_t<decltype(V{}[0])>;
+
+template <class To, class From>
+To bits_as(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+/// Converts each lane, as a cast would.
+template <class To, class V>
+auto convert(V v) {
+  return __builtin_convertvector(v, Vec<To, sizeof(V) / sizeof(LaneOf<V>)>);
+}
+
+template <class T>
+Vec<T> splat(T value) {
+  return value - Vec<T>{};  // Unlike adding zero, this keeps -0.
+}
+
+template <class V>
+V load(const void* from) {
+  V v;
+  std::memcpy(&v, from, sizeof(V));
+  return v;
+}
+
+template <class V>
+void store(void* to, V v) {
+  std::memcpy(to, &v, sizeof(V));
+}
+
+/// a * b + c, fused where the instruction set can.
+template <class V>
+V multiply_add(V a, V b, V c) {
+#ifdef HOTOPS_X86
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    return HOTOPS_X86(fmadd_ps)(a, b, c);
+  } else {
+    return HOTOPS_X86(fmadd_pd)(a, b, c);
+  }
+#else
+  return a * b + c;
+#endif
+}
+
+/// A NaN stays.
+template <class V>
+V clamp(V v, V low, V high) {
+#ifdef HOTOPS_X86
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    return HOTOPS_X86(min_ps)(high, HOTOPS_X86(max_ps)(low, v));
+  } else {
+    return HOTOPS_X86(min_pd)(high, HOTOPS_X86(max_pd)(low, v));
+  }
+#else
+  v = low > v ? low : v;
+  return high < v ? high : v;
+#endif
+}
+
+/// Loads one unsigned `From` into each lane of a vector of the wider unsigned `To`.
+template <class To, class From>
+Vec<To> load_widened(const void* from) {
+  using Narrow = Vec<From, kLanes<To>>;
+#ifdef HOTOPS_X86
+  if constexpr (sizeof(From) == 2) {
+    using Bits = Vec<long long, sizeof(Narrow) / 8>;
+    return bits_as<Vec<To>>(HOTOPS_X86(cvtepu16_epi32)(load<Bits>(from)));
+  } else {
+    const __m128i bytes = sizeof(Narrow) == 4   ? _mm_cvtsi32_si128(load<int>(from))
+                          : sizeof(Narrow) == 8 ? _mm_cvtsi64_si128(load<long long>(from))
+                                                : load<__m128i>(from);
+    return bits_as<Vec<To>>(sizeof(To) == 4 ? HOTOPS_X86(cvtepu8_epi32)(bytes)
+                                            : HOTOPS_X86(cvtepu8_epi64)(bytes));
+  }
+#else
+  return convert<To>(load<Narrow>(from));
+#endif
+}
+
+inline Vec<float> load_halves(const void* from) {
+#ifdef HOTOPS_X86
+  return HOTOPS_X86(cvtph_ps)(load<Vec<long long, kVectorBytes / 16>>(from));
+#else
+  using Bits = Vec<uint32_t>;
+  const Bits half = load_widened<uint32_t, uint16_t>(from);
+  const Bits magnitude = half & 0x7fff;
+  const Bits normal = (magnitude << 13) + ((127 - 15) << 23);
+  const Bits subnormal = bits_as<Bits>(convert<float>(convert<int32_t>(magnitude)) * 0x1p-24F);
+  const Bits finite = magnitude < 0x0400 ? subnormal : normal;
+  return bits_as<Vec<float>>((magnitude < 0x7c00 ? finite : normal | 0x7f800000) | (half & 0x8000)
+                                                                                       << 16);
+#endif
+}
+
+/// Rounds to nearest, and ties to even.
+inline void store_halves(void* to, Vec<float> v) {
+#ifdef HOTOPS_X86
+  store(to, HOTOPS_X86(cvtps_ph)(v, _MM_FROUND_TO_NEAREST_INT));
+#else
+  using Bits = Vec<uint32_t>;
+  const Bits magnitude = bits_as<Bits>(v) & 0x7fffffff;
+  const Vec<float> size = bits_as<Vec<float>>(magnitude);
+  const Bits normal = (magnitude - ((127 - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  // Floats near 0.5 are as far apart as subnormal halves, so the addition does the rounding.
+  const Bits subnormal = bits_as<Bits>(size + 0.5F) & 0x7ff;
+  const Bits special = magnitude > 0x7f800000 ? splat(0x7e00U) : splat(0x7c00U);
+  const Bits half = size < 0x1p-14F ? subnormal : size < 0x1p16F ? normal : special;
+  store(to, convert<uint16_t>(half | (bits_as<Bits>(v) >> 16 & 0x8000)));
+#endif
+}
+
+}  // namespace hotops::ops::cpu::HOTOPS_ISA

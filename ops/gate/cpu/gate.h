@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ops/gate/cpu/kernels.h"
+#include "ops/gate/problem.h"
+
+namespace hotops::ops::cpu {
+
+/// An element's result depends on its inputs and the instruction set alone.
+void gate(const GateProblem& problem);
+
+/// The same on a given build of the inner loops.
+void gate(const GateProblem& problem, ChooseGateKernel* choose);
+
+}  // namespace hotops::ops::cpu

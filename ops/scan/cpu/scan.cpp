@@ -1,0 +1,98 @@
+// Read in the result's order, a transposed input would cost a cache miss for each element. So it
+// is first copied into the result block by block, masked on the way, and then scanned in place.
+#include "ops/scan/cpu/scan.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+
+#include "ops/common/cpu/reader.h"
+#include "ops/common/cpu/threads.h"
+#include "ops/scan/cpu/engine.h"
+#include "ops/scan/cpu/worker.h"
+
+namespace hotops::ops::cpu {
+namespace {
+
+constexpr int64_t kBlockSide = 32;
+static_assert(kBlockSide * kBlockSide <= Reader::kCapacity);
+
+/// The result as a stack of matrices, down whose columns an operand's elements are close together.
+struct Matrices {
+  int64_t rows;
+  int64_t width;
+};
+
+std::optional<Matrices> transposed(const Operand& operand) {
+  constexpr int64_t kFewStreams = 8;  // So many fit in one set of a cache.
+  std::optional<Matrices> best;
+  int64_t closest = operand.strides[0];
+  int64_t width = 1;
+  for (int dim = 1; dim < operand.dims; ++dim) {
+    width *= operand.sizes[dim - 1];
+    if (width > kFewStreams && operand.strides[dim] > 0 && operand.strides[dim] < closest) {
+      closest = operand.strides[dim];
+      best = {operand.sizes[dim], width};
+    }
+  }
+  return best;
+}
+
+/// Whether the result's dtype holds a masked element as the load stage computes it.
+bool can_mask_first(const ScanProblem& problem) {
+  return problem.mask_place == MaskPlace::kBeforeScan &&
+         (size_of(problem.result_dtype) > 2 || problem.drop_masked ||
+          problem.mask.dtype == Dtype::kBool);
+}
+
+/// The load and store stages with no sweep between them.
+void copy_in_blocks(const ScanProblem& problem, const ScanStages& stages, Matrices matrices) {
+  const int64_t count = problem.outer * problem.length * problem.inner;
+  const int64_t down = ceil_div(matrices.rows, kBlockSide);
+  const int64_t across = ceil_div(matrices.width, kBlockSide);
+  const Range blocks{0, count / (matrices.rows * matrices.width) * down * across};
+  const int threads = threads_for(count);
+  on_threads(threads, [&](int thread) {
+    Reader x(problem.x);
+    Reader mask(problem.mask);
+    const Values values(kBlockSide * kBlockSide * stages.value_size);
+    const auto [begin, end] = blocks.part(thread, threads);
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t pitch = matrices.width;
+      const int64_t top = block / across % down * kBlockSide;
+      const int64_t left = block % across * kBlockSide;
+      const int64_t start = (block / across / down * matrices.rows + top) * pitch + left;
+      const int64_t rows = std::min(kBlockSide, matrices.rows - top);
+      const int64_t width = std::min(kBlockSide, pitch - left);
+      const bool masked = problem.mask_place != MaskPlace::kNone;
+      stages.load(x.read_block(start, rows, pitch, width),
+                  masked ? mask.read_block(start, rows, pitch, width) : nullptr, rows * width,
+                  values.data());
+      for (int64_t row = 0; row < rows; ++row) {
+        stages.store(values.data() + row * width * stages.value_size, nullptr, width,
+                     static_cast<std::byte*>(problem.result) +
+                         (start + row * pitch) * size_of(problem.result_dtype));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void scan(const ScanProblem& problem) { scan(problem, HOTOPS_FOR_ISA(chosen_isa(), sum_stages)); }
+
+void scan(const ScanProblem& problem, ChooseScanStages* choose) {
+  const bool mask_first = can_mask_first(problem);
+  std::optional<Matrices> matrices = transposed(problem.x);
+  if (!matrices && mask_first) matrices = transposed(problem.mask);
+  if (!matrices) return run_scan(problem, choose(problem));
+
+  ScanProblem copy = problem;
+  ScanProblem rest = problem;
+  (mask_first ? rest : copy).mask_place = MaskPlace::kNone;
+  rest.x = {.data = problem.result, .dtype = problem.result_dtype};
+  copy_in_blocks(copy, choose(copy), *matrices);
+  run_scan(rest, choose(rest));
+}
+
+}  // namespace hotops::ops::cpu

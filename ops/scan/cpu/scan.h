@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ops/scan/cpu/stages.h"
+#include "ops/scan/problem.h"
+
+namespace hotops::ops::cpu {
+
+/// Computes a cumulative sum, with the same bits on any number of threads.
+void scan(const ScanProblem& problem);
+
+/// The same on a given build of the inner loops.
+void scan(const ScanProblem& problem, ChooseScanStages* choose);
+
+}  // namespace hotops::ops::cpu
