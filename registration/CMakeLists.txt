@@ -1,8 +1,12 @@
 # hotops::ops is libhotops.so: the operators, registered with PyTorch's dispatcher when it loads.
-add_library(hotops SHARED gate/kernels.cpp matmul/kernels.cpp scan/kernels.cpp)
+add_library(hotops SHARED library.cpp common/autograd.cpp common/vmap.cpp)
+foreach(family gate matmul scan)
+  target_sources(hotops PRIVATE ${family}/kernels.cpp ${family}/autograd.cpp ${family}/vmap.cpp)
+endforeach()
 add_library(hotops::ops ALIAS hotops)
 target_include_directories(hotops PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
-target_link_libraries(hotops PUBLIC Libtorch::cpu PRIVATE hotops_compute)
+# torch's vmap headers include nlohmann/json.hpp, which its wheels leave out.
+target_link_libraries(hotops PUBLIC Libtorch::cpu PRIVATE hotops_compute nlohmann_json::nlohmann_json)
 # The files share torch's largest headers, so they are compiled as one, and none of them is hot.
 set_target_properties(hotops PROPERTIES EXPORT_NAME ops CXX_VISIBILITY_PRESET hidden
                       UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

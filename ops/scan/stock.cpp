@@ -19,9 +19,10 @@ at::Tensor apply_mask(const at::Tensor& x, const at::Tensor& mask, bool drop_mas
 }
 
 at::Tensor cumsum(const at::Tensor& x, int64_t dim, const ScanOptions& options) {
-  at::Tensor sums = (options.reverse ? x.flip(dim) : x).cumsum(dim, options.dtype);
+  const bool flip = options.reverse && x.dim() > 0;  // vmap cannot flip a 0-d tensor.
+  at::Tensor sums = (flip ? x.flip(dim) : x).cumsum(dim, options.dtype);
   if (options.exclusive) sums = shift(sums, dim);
-  return (options.reverse ? sums.flip(dim) : sums).contiguous();
+  return (flip ? sums.flip(dim) : sums).contiguous();
 }
 
 at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,

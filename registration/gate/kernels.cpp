@@ -1,19 +1,27 @@
-#include <torch/library.h>
+// The gates' schemas, their CPU, CUDA and Meta kernels, and their C++ functions. Autocast leaves
+// their stock expressions alone, so it needs no kernel here.
+#include <hotops/ops.h>
 
 #include "ops/gate/gate.h"
+#include "registration/gate/operators.h"
 
-namespace hotops::gate {
-namespace {
+namespace hotops::registration {
 
-TORCH_LIBRARY_FRAGMENT(hotops, m) {
-  m.def("swish(Tensor x, float beta=1.0) -> Tensor");
-  m.def("swiglu(Tensor gate, Tensor up) -> Tensor");
+void add_gate_kernels(torch::Library& library) {
+  Swish::define(library, "(Tensor x, float beta=1.0) -> Tensor", ops::swish, Swish::stock);
+  SwishBackward::define(library, "(Tensor grad, Tensor x, float beta) -> Tensor",
+                        ops::swish_backward, SwishBackward::stock);
+  Swiglu::define(library, "(Tensor gate, Tensor up) -> Tensor", ops::swiglu, Swiglu::stock);
+  SwigluBackward::define(library, "(Tensor grad, Tensor gate, Tensor up) -> (Tensor, Tensor)",
+                         ops::swiglu_backward, SwigluBackward::stock);
 }
 
-TORCH_LIBRARY_IMPL(hotops, CompositeExplicitAutograd, m) {
-  m.impl("swish", ops::swish);
-  m.impl("swiglu", ops::swiglu);
+}  // namespace hotops::registration
+
+at::Tensor hotops::swish(const at::Tensor& x, double beta) {
+  return registration::Swish::call(x, beta);
 }
 
-}  // namespace
-}  // namespace hotops::gate
+at::Tensor hotops::swiglu(const at::Tensor& gate, const at::Tensor& up) {
+  return registration::Swiglu::call(gate, up);
+}

@@ -1,25 +1,34 @@
-#include <torch/library.h>
+// The products' schemas, their CPU, CUDA, Meta and Autocast kernels, and their C++ functions.
+#include <hotops/ops.h>
 
 #include "ops/matmul/matmul.h"
+#include "registration/matmul/operators.h"
 
-namespace hotops::product {
-namespace {
+namespace hotops::registration {
 
-template <auto Product>
-at::Tensor kernel(const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& bias,
-                  std::string_view activation) {
-  return Product(a, b, bias, ops::parse_activation(activation));
+void add_product_kernels(torch::Library& library) {
+  Matmul::define(library,
+                 "(Tensor a, Tensor b, Tensor? bias=None, *, str activation=\"none\") -> Tensor",
+                 product_kernel<ops::matmul>, Matmul::stock);
+  Linear::define(
+      library, "(Tensor x, Tensor weight, Tensor? bias=None, *, str activation=\"none\") -> Tensor",
+      product_kernel<ops::linear>, Linear::stock);
+
+  // Autocast asks for a 16-bit product, which is stock's work, and stock knows what to cast.
+  for (const auto key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA}) {
+    Matmul::add(library, key, Matmul::unfused);
+    Linear::add(library, key, Linear::unfused);
+  }
 }
 
-TORCH_LIBRARY_FRAGMENT(hotops, m) {
-  m.def("matmul(Tensor a, Tensor b, Tensor? bias=None, *, str activation=\"none\") -> Tensor");
-  m.def("linear(Tensor x, Tensor weight, Tensor? bias=None, *, str activation=\"none\") -> Tensor");
+}  // namespace hotops::registration
+
+at::Tensor hotops::matmul(const at::Tensor& a, const at::Tensor& b,
+                          const std::optional<at::Tensor>& bias, std::string_view activation) {
+  return registration::Matmul::call(a, b, bias, activation);
 }
 
-TORCH_LIBRARY_IMPL(hotops, CompositeExplicitAutograd, m) {
-  m.impl("matmul", kernel<ops::matmul>);
-  m.impl("linear", kernel<ops::linear>);
+at::Tensor hotops::linear(const at::Tensor& x, const at::Tensor& weight,
+                          const std::optional<at::Tensor>& bias, std::string_view activation) {
+  return registration::Linear::call(x, weight, bias, activation);
 }
-
-}  // namespace
-}  // namespace hotops::product

@@ -1,34 +1,69 @@
-#include <torch/library.h>
+// The scans' schemas, their CPU, CUDA, Meta and Autocast kernels, and their C++ functions.
+#include <ATen/ops/result_type.h>
+#include <hotops/ops.h>
 
 #include "ops/scan/scan.h"
+#include "registration/scan/operators.h"
 
-namespace hotops::scan {
+namespace hotops::registration {
 namespace {
 
-at::Tensor cumsum(const at::Tensor& x, int64_t dim, std::optional<c10::ScalarType> dtype,
-                  bool reverse, bool exclusive) {
-  return ops::cumsum(x, dim, {dtype, reverse, exclusive});
+// Direction and `exclusive` change no shape, and their slices would constrain symbolic lengths.
+Tensor cumsum_meta(const Tensor& x, int64_t dim, const ops::ScanOptions& options) {
+  return ops::stock::cumsum(x, dim, {.dtype = options.dtype});
 }
 
-at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
-                         std::optional<c10::ScalarType> dtype, bool reverse, bool exclusive,
-                         bool drop_masked) {
-  return ops::masked_cumsum(x, mask, dim, {dtype, reverse, exclusive, drop_masked});
+template <auto kStock>
+Tensor masked_meta(const Tensor& x, const Tensor& mask, int64_t dim,
+                   const ops::ScanOptions& options) {
+  return kStock(x, mask, dim, {.dtype = options.dtype, .drop_masked = options.drop_masked});
 }
 
-TORCH_LIBRARY_FRAGMENT(hotops, m) {
-  m.def(
-      "cumsum(Tensor x, int dim, *, ScalarType? dtype=None, bool reverse=False, "
-      "bool exclusive=False) -> Tensor");
-  m.def(
-      "masked_cumsum(Tensor x, Tensor mask, int dim, *, ScalarType? dtype=None, "
-      "bool reverse=False, bool exclusive=False, bool drop_masked=False) -> Tensor");
+/// CUDA's autocast sums half and bfloat16 into float unless told otherwise. The CPU's does not.
+ops::ScanOptions autocast_options(at::ScalarType summed, ops::ScanOptions options) {
+  if (!options.dtype && at::isReducedFloatingType(summed)) options.dtype = at::kFloat;
+  return options;
 }
 
-TORCH_LIBRARY_IMPL(hotops, CompositeExplicitAutograd, m) {
-  m.impl("cumsum", cumsum);
-  m.impl("masked_cumsum", masked_cumsum);
+Tensor cumsum_autocast(const Tensor& x, int64_t dim, const ops::ScanOptions& options) {
+  const c10::impl::ExcludeDispatchKeyGuard guard(DispatchKey::AutocastCUDA);
+  return Cumsum::with(x, dim, autocast_options(x.scalar_type(), options));
+}
+
+Tensor masked_cumsum_autocast(const Tensor& x, const Tensor& mask, int64_t dim,
+                              const ops::ScanOptions& options) {
+  const c10::impl::ExcludeDispatchKeyGuard guard(DispatchKey::AutocastCUDA);
+  const auto summed = options.drop_masked ? x.scalar_type() : at::result_type(x, mask);
+  return MaskedCumsum::with(x, mask, dim, autocast_options(summed, options));
 }
 
 }  // namespace
-}  // namespace hotops::scan
+
+void add_scan_kernels(torch::Library& library) {
+  constexpr auto kMaskedSignature =
+      "(Tensor x, Tensor mask, int dim, *, ScalarType? dtype=None, bool reverse=False, "
+      "bool exclusive=False, bool drop_masked=False) -> Tensor";
+  Cumsum::define(library,
+                 "(Tensor x, int dim, *, ScalarType? dtype=None, bool reverse=False, "
+                 "bool exclusive=False) -> Tensor",
+                 plain_kernel<ops::cumsum>, plain_kernel<cumsum_meta>);
+  MaskedCumsum::define(library, kMaskedSignature, masked_kernel<ops::masked_cumsum>,
+                       masked_kernel<masked_meta<ops::stock::masked_cumsum>>);
+  CumsumThenMask::define(library, kMaskedSignature, masked_kernel<ops::cumsum_then_mask>,
+                         masked_kernel<masked_meta<ops::stock::cumsum_then_mask>>);
+
+  Cumsum::add(library, DispatchKey::AutocastCUDA, plain_kernel<cumsum_autocast>);
+  MaskedCumsum::add(library, DispatchKey::AutocastCUDA, masked_kernel<masked_cumsum_autocast>);
+}
+
+}  // namespace hotops::registration
+
+at::Tensor hotops::cumsum(const at::Tensor& x, int64_t dim, const CumsumOptions& options) {
+  return registration::Cumsum::call(x, dim, options.dtype, options.reverse, options.exclusive);
+}
+
+at::Tensor hotops::masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
+                                 const MaskedCumsumOptions& options) {
+  return registration::MaskedCumsum::call(x, mask, dim, options.dtype, options.reverse,
+                                          options.exclusive, options.drop_masked);
+}

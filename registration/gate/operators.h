@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ops/gate/stock.h"
+#include "registration/common/operator.h"
+
+namespace hotops::registration {
+
+using TensorPair = std::tuple<Tensor, Tensor>;
+
+struct Swish : Operator<Swish, Tensor(const Tensor&, double)> {
+  static constexpr auto kName = "hotops::swish";
+  static constexpr auto stock = ops::stock::swish;
+};
+
+struct SwishBackward : Operator<SwishBackward, Tensor(const Tensor&, const Tensor&, double)> {
+  static constexpr auto kName = "hotops::_swish_backward";
+  static constexpr auto stock = ops::stock::swish_backward;
+};
+
+struct Swiglu : Operator<Swiglu, Tensor(const Tensor&, const Tensor&)> {
+  static constexpr auto kName = "hotops::swiglu";
+  static constexpr auto stock = ops::stock::swiglu;
+};
+
+struct SwigluBackward
+    : Operator<SwigluBackward, TensorPair(const Tensor&, const Tensor&, const Tensor&)> {
+  static constexpr auto kName = "hotops::_swiglu_backward";
+  static constexpr auto stock = ops::stock::swiglu_backward;
+};
+
+void add_gate_kernels(torch::Library& library);
+void add_gate_autograd(torch::Library& library);
+void add_gate_vmap(torch::Library& library);
+
+}  // namespace hotops::registration

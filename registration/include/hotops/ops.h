@@ -1,0 +1,52 @@
+// The hotops operators for C++ programs; link the CMake target hotops::ops. Calls go through
+// PyTorch's dispatcher, so autograd, autocast and the profiler see them as they see stock ones.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string_view>
+
+#pragma GCC visibility push(default)
+
+namespace hotops {
+
+struct CumsumOptions {
+  std::optional<at::ScalarType> dtype = std::nullopt;  ///< Cast to this before summing.
+  bool reverse = false;                                ///< Sum from the far end.
+  bool exclusive = false;                              ///< Leave the element itself out.
+};
+
+struct MaskedCumsumOptions {
+  std::optional<at::ScalarType> dtype = std::nullopt;
+  bool reverse = false;
+  bool exclusive = false;
+  bool drop_masked = false;  ///< Skip elements whose mask is 0, so that NaN padding cannot spread.
+};
+
+/// cumsum(x, dim)
+at::Tensor cumsum(const at::Tensor& x, int64_t dim, const CumsumOptions& options = {});
+
+/// cumsum(x * mask, dim), where `dim` refers to the broadcast shape.
+at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
+                         const MaskedCumsumOptions& options = {});
+
+/// x * sigmoid(beta * x)
+at::Tensor swish(const at::Tensor& x, double beta = 1.0);
+
+/// swish(gate) * up
+at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up);
+
+/// activation(a @ b + bias), for "none", "swish", "relu", "gelu" or "gelu_tanh".
+at::Tensor matmul(const at::Tensor& a, const at::Tensor& b,
+                  const std::optional<at::Tensor>& bias = std::nullopt,
+                  std::string_view activation = "none");
+
+/// activation(x @ weight.t() + bias), with the activations of `matmul`.
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
+                  const std::optional<at::Tensor>& bias = std::nullopt,
+                  std::string_view activation = "none");
+
+}  // namespace hotops
+
+#pragma GCC visibility pop

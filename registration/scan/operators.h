@@ -1,0 +1,58 @@
+#pragma once
+
+#include "ops/scan/stock.h"
+#include "registration/common/operator.h"
+
+namespace hotops::registration {
+
+using OptionalDtype = std::optional<at::ScalarType>;
+
+/// A function that takes ScanOptions, as a kernel for the schema of `cumsum`.
+template <auto kScan>
+Tensor plain_kernel(const Tensor& x, int64_t dim, OptionalDtype dtype, bool reverse,
+                    bool exclusive) {
+  return kScan(x, dim, {dtype, reverse, exclusive});
+}
+
+/// The same, for the schema of `masked_cumsum`.
+template <auto kScan>
+Tensor masked_kernel(const Tensor& x, const Tensor& mask, int64_t dim, OptionalDtype dtype,
+                     bool reverse, bool exclusive, bool drop_masked) {
+  return kScan(x, mask, dim, {dtype, reverse, exclusive, drop_masked});
+}
+
+struct Cumsum : Operator<Cumsum, Tensor(const Tensor&, int64_t, OptionalDtype, bool, bool)> {
+  static constexpr auto kName = "hotops::cumsum";
+  static constexpr auto stock = plain_kernel<ops::stock::cumsum>;
+
+  static Tensor with(const Tensor& x, int64_t dim, const ops::ScanOptions& options) {
+    return call(x, dim, options.dtype, options.reverse, options.exclusive);
+  }
+};
+
+template <class Op>
+struct MaskedScan
+    : Operator<Op, Tensor(const Tensor&, const Tensor&, int64_t, OptionalDtype, bool, bool, bool)> {
+  static Tensor with(const Tensor& x, const Tensor& mask, int64_t dim,
+                     const ops::ScanOptions& options) {
+    return Op::call(x, mask, dim, options.dtype, options.reverse, options.exclusive,
+                    options.drop_masked);
+  }
+};
+
+struct MaskedCumsum : MaskedScan<MaskedCumsum> {
+  static constexpr auto kName = "hotops::masked_cumsum";
+  static constexpr auto stock = masked_kernel<ops::stock::masked_cumsum>;
+};
+
+/// The backward pass of `masked_cumsum`.
+struct CumsumThenMask : MaskedScan<CumsumThenMask> {
+  static constexpr auto kName = "hotops::_cumsum_then_mask";
+  static constexpr auto stock = masked_kernel<ops::stock::cumsum_then_mask>;
+};
+
+void add_scan_kernels(torch::Library& library);
+void add_scan_autograd(torch::Library& library);
+void add_scan_vmap(torch::Library& library);
+
+}  // namespace hotops::registration

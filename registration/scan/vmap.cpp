@@ -1,0 +1,50 @@
+#include "registration/common/vmap.h"
+
+#include <ATen/ExpandUtils.h>
+#include <c10/core/WrapDimMinimal.h>
+
+#include <algorithm>
+
+#include "registration/scan/operators.h"
+
+namespace hotops::registration {
+namespace {
+
+/// Counted from the end, a dim stays where it is when the batch goes in front.
+int64_t from_end(int64_t dim, int64_t rank) { return c10::maybe_wrap_dim(dim, rank) - rank; }
+
+Tensor cumsum_vmap(const Tensor& x, int64_t dim, const ops::ScanOptions& options) {
+  if (any_scalar(x)) return ops::stock::cumsum(x, dim, options);
+  Batch batch(x.dim());
+  return batch.wrap(Cumsum::with(batch.unwrap(x), from_end(dim, x.dim()), options));
+}
+
+template <auto kStock, auto kScan>
+Tensor masked_vmap(const Tensor& x, const Tensor& mask, int64_t dim,
+                   const ops::ScanOptions& options) {
+  if (any_scalar(x, mask)) return kStock(x, mask, dim, options);
+  const int64_t rank = std::max(x.dim(), mask.dim());
+  Batch batch(rank);
+  return batch.wrap(kScan(batch.unwrap(x), batch.unwrap(mask), from_end(dim, rank), options));
+}
+
+/// The helper wants x in the result's shape, which x lacks if only the mask is mapped.
+Tensor expand_cumsum_then_mask(const Tensor& x, const Tensor& mask, int64_t dim,
+                               const ops::ScanOptions& options) {
+  const auto shape = at::infer_size_symdimvector(x.sym_sizes(), mask.sym_sizes());
+  return CumsumThenMask::with(x.expand_symint(shape), mask, dim, options);
+}
+
+}  // namespace
+
+void add_scan_vmap(torch::Library& library) {
+  constexpr auto kKey = DispatchKey::FuncTorchBatched;
+  Cumsum::add(library, kKey, plain_kernel<cumsum_vmap>);
+  MaskedCumsum::add(library, kKey,
+                    masked_kernel<masked_vmap<ops::stock::masked_cumsum, MaskedCumsum::with>>);
+  CumsumThenMask::add(
+      library, kKey,
+      masked_kernel<masked_vmap<ops::stock::cumsum_then_mask, expand_cumsum_then_mask>>);
+}
+
+}  // namespace hotops::registration
