@@ -11,6 +11,11 @@ endfunction()
 
 hotops_graphs_sources(files common/atomic_file.cpp)
 
+hotops_graphs_sources(
+  passes passes/calls.cpp passes/cumsum.cpp passes/effects.cpp passes/ir.cpp passes/linear.cpp
+  passes/optimize.cpp passes/pattern.cpp passes/record.cpp passes/rule.cpp passes/swiglu.cpp
+  passes/swish.cpp passes/weights.cpp passes/widen.cpp)
+
 target_include_directories(
   hotops_graphs PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
   PRIVATE "${PROJECT_SOURCE_DIR}")

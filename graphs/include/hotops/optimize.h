@@ -7,11 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "hotops/errors.h"
+
 namespace torch::jit {
 struct Module;
 }
 
-namespace hotops {
+namespace hotops::graphs {
 
 /// One kind of rewrite, and in how many places of the model's code it was made. Modules of one
 /// class share their code, so they count once.
@@ -29,9 +31,12 @@ struct OptimizeReport {
 /// Every pass, in the order in which they run: swish, swiglu, cumsum, linear.
 const std::vector<std::string>& pass_names();
 
+/// Throws InputError, listing the passes, if one of `names` is none of them.
+void check_pass_names(const std::vector<std::string>& names);
+
 /// Rewrites the methods of `module` and of its submodules, and the functions that they call, in
 /// place. The module may have run before, but no other thread may use it during this call.
-/// Throws std::invalid_argument for an unknown pass. If it throws, the module is unchanged.
+/// Throws InputError for an unknown pass. If it throws, the module is unchanged.
 OptimizeReport optimize(torch::jit::Module& module,
                         const std::vector<std::string>& passes = pass_names());
 
@@ -49,4 +54,4 @@ struct OptimizeRecord {
 /// if it is not well formed.
 std::optional<OptimizeRecord> read_optimize_record(const std::filesystem::path& archive);
 
-}  // namespace hotops
+}  // namespace hotops::graphs

@@ -1,0 +1,31 @@
+// Which functions a model consists of, and how they call one another.
+#pragma once
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/api/module.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "graphs/passes/ir.h"
+
+namespace hotops::graphs::passes {
+
+using torch::jit::GraphFunction;
+
+/// `function` and all that it calls, directly or not. Each comes after those that it calls.
+std::vector<GraphFunction*> functions_of(GraphFunction& function);
+
+/// The same for every method and hook of a model and of its submodules.
+std::vector<GraphFunction*> functions_of(const torch::jit::Module& model);
+
+/// A copy of `graph` with each call replaced by the body that `body_of` gives, unless that is null,
+/// and with the branches that this decides, such as `if inplace`, folded away.
+std::shared_ptr<Graph> inline_calls(Graph& graph,
+                                    const std::function<Graph*(GraphFunction*)>& body_of);
+
+/// Gives `function` a new body, and makes it forget the plans that it made if it has run.
+void replace_body(GraphFunction& function, std::shared_ptr<Graph> body);
+
+}  // namespace hotops::graphs::passes

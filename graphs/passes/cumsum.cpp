@@ -1,0 +1,97 @@
+// cumsum becomes ours, and takes in the mask before it and the flips around it.
+#include <algorithm>
+
+#include "graphs/passes/rule.h"
+
+namespace hotops::graphs::passes {
+namespace {
+
+/// Our cumsum of `input`, with its options under their own names.
+Pattern scan_of(const Pattern& input) {
+  return op(kCumsum, {input, named("dim", any()), named("dtype", any()), named("reverse", any()),
+                      named("exclusive", any())});
+}
+
+Value* insert_masked_scan(const Match& match, Value* x, Value* mask, bool drop_masked) {
+  return match.graph().insert(kMaskedCumsum, {x, mask, match["dim"]},
+                              {{"dtype", match["dtype"]},
+                               {"reverse", match["reverse"]},
+                               {"exclusive", match["exclusive"]},
+                               {"drop_masked", drop_masked}});
+}
+
+/// A condition that is true where x is kept, or one that is true where it is dropped. The second
+/// is most often the negation of the first, which is then read directly.
+Pattern keeping() { return tensor("keep"); }
+Pattern dropping() {
+  return either(
+      {op(aten::eq, {keeping(), number(0)}), op(aten::logical_not, {keeping()}), tensor("drop")});
+}
+
+Value* build_dropping_scan(const Match& match) {
+  Value* x = match["x"];
+  // where(mask, x, 0.0) is floating even if x is not; masked_fill keeps the dtype.
+  if (match.names.contains("zero")) x = insert_promotion(x, match["zero"]);
+  Value* keep = match.names.contains("keep")
+                    ? match["keep"]
+                    : match.graph().insert(aten::logical_not, {match["drop"]});
+  return insert_masked_scan(match, x, keep, /*drop_masked=*/true);
+}
+
+/// Matches a list that holds the scan's dim alone. A list is mutable, so only flips may use it.
+bool is_scanned_dim(Value* list, Match& match) {
+  const auto is_flip = [](const torch::jit::Use& use) { return use.user->kind() == aten::flip; };
+  if (!std::ranges::all_of(list->uses(), is_flip)) return false;
+
+  const std::optional<double> dim = constant_number(match["dim"]);
+  if (const std::optional<c10::IValue> dims = torch::jit::toIValue(list)) {
+    return dim && dims->toIntVector() == std::vector{static_cast<int64_t>(*dim)};
+  }
+  const Node* node = list->node();
+  return node->kind() == prim::ListConstruct && node->inputs().size() == 1 &&
+         (node->input() == match["dim"] || (dim && constant_number(node->input()) == dim));
+}
+
+Pattern flipped_scan() {
+  const Pattern scan = scan_of(op(aten::flip, {tensor("x"), named("dims", any())}));
+  return [pattern = op(aten::flip, {scan, is_scanned_dim})](Value* value, Match& match) {
+    return pattern(value, match) && is_scanned_dim(match["dims"], match) &&
+           constant(false)(match["reverse"], match);
+  };
+}
+
+}  // namespace
+
+std::vector<Rule> cumsum_rules() {
+  const Pattern x = tensor("x");
+  const Pattern zero = either(
+      {named("zero", number(0)), op(aten::zeros_like, {x, none(), none(), any(), any(), any()})});
+  // `~` is a negation only of a bool. masked_fill takes nothing else, but `where` takes bytes too.
+  const Pattern filled = either({op(aten::bitwise_not, {keeping()}), dropping()});
+  return {
+      {"cumsum",
+       op(aten::cumsum, {x, named("dim", typed(c10::IntType::get())), named("dtype", any())}),
+       [](const Match& match) {
+         return match.graph().insert(kCumsum, {match["x"], match["dim"]},
+                                     {{"dtype", match["dtype"]}});
+       }},
+      {"flips around a cumsum", flipped_scan(),
+       [](const Match& match) {
+         return match.graph().insert(
+             kCumsum, {match["x"], match["dim"]},
+             {{"dtype", match["dtype"]}, {"reverse", true}, {"exclusive", match["exclusive"]}});
+       }},
+      {"x * mask before a cumsum", scan_of(op(aten::mul, {x, tensor("mask")})),
+       [](const Match& match) {
+         return insert_masked_scan(match, match["x"], match["mask"], /*drop_masked=*/false);
+       }},
+      {"masked_fill before a cumsum", scan_of(op(aten::masked_fill, {x, filled, number(0)})),
+       build_dropping_scan},
+      {"where before a cumsum",
+       scan_of(
+           either({op(aten::where, {keeping(), x, zero}), op(aten::where, {dropping(), zero, x})})),
+       build_dropping_scan},
+  };
+}
+
+}  // namespace hotops::graphs::passes

@@ -1,0 +1,101 @@
+// Matrix products become ours, and take in the bias and the activation that follow them.
+#include <cmath>
+#include <numbers>
+
+#include "graphs/passes/rule.h"
+
+namespace hotops::graphs::passes {
+namespace {
+
+constexpr size_t kActivationInput = 3;  // of both kLinear and kMatmul
+
+/// One of our products, with no activation yet. A reshape in between changes nothing for an
+/// element-wise function, and GPT-2 has one.
+Pattern product_with(const Pattern& right) {
+  const std::vector<Pattern> inputs = {any(), right, any(), constant("none")};
+  const Pattern product = named("product", either({op(kLinear, inputs), op(kMatmul, inputs)}));
+  const Pattern shape = typed(c10::ListType::ofInts());
+  return named("x", either({product, op(aten::view, {product, shape}),
+                            op(aten::reshape, {product, shape})}));
+}
+
+/// `kind(x, options...)`, or its in-place form.
+Pattern applied(Symbol kind, Symbol in_place, const std::vector<Pattern>& inputs) {
+  return either({op(kind, inputs), op(in_place, inputs)});
+}
+
+/// 0.5 * x * (1 + curve), however it is bracketed.
+Pattern written_out_gelu(const Pattern& x, const Pattern& curve) {
+  const Pattern half = number(0.5);
+  const Pattern step = plus(curve, number(1));
+  return either(
+      {times(times(x, half), step), times(x, times(step, half)), times(times(x, step), half)});
+}
+
+Rule fold_activation(const std::string& activation, Pattern pattern) {
+  return {activation + " after a product", std::move(pattern), [activation](const Match& match) {
+            Node* product = match["product"]->node();
+            const torch::jit::WithInsertPoint before(product);
+            product->replaceInput(kActivationInput, match.graph().insertConstant(activation));
+            return match["x"];
+          }};
+}
+
+std::vector<Rule> activation_rules() {
+  const Pattern x = product_with(any());
+
+  // Written out, a GELU takes integers and complex numbers, and `gelu` does not. A product with a
+  // floating-point matrix is neither.
+  const Pattern real = product_with(weight(2));
+  const Pattern erf = op(aten::erf, {either({op(aten::div, {real, number(std::numbers::sqrt2)}),
+                                             times(real, number(1 / std::numbers::sqrt2))})});
+  const Pattern cubic = plus(real, times(op(aten::pow, {real, number(3)}), number(0.044715)));
+  const Pattern tanh = op(aten::tanh, {times(cubic, number(std::sqrt(2 / std::numbers::pi)))});
+
+  return {
+      fold_activation("swish",
+                      either({op(kSwish, {x, number(1)}), applied(aten::silu, aten::silu_, {x})})),
+      fold_activation("relu", applied(aten::relu, aten::relu_, {x})),
+      fold_activation("gelu", either({applied(aten::gelu, aten::gelu_, {x, constant("none")}),
+                                      written_out_gelu(real, erf)})),
+      fold_activation("gelu_tanh", either({applied(aten::gelu, aten::gelu_, {x, constant("tanh")}),
+                                           written_out_gelu(real, tanh)})),
+  };
+}
+
+/// Builds `kind(a, b, bias)`. A linear holds its matrix the other way round from a matmul, so a
+/// rule that turns one kind into the other transposes it, which copies nothing.
+auto build_product(Symbol kind, bool transpose) {
+  return [kind, transpose](const Match& match) {
+    Graph& graph = match.graph();
+    Value* b = transpose ? graph.insert(aten::t, {match["b"]}) : match["b"];
+    std::vector<torch::jit::NamedValue> inputs = {match["a"], b};
+    if (match.names.contains("bias")) inputs.emplace_back(match["bias"]);
+    return graph.insert(kind, inputs);
+  };
+}
+
+}  // namespace
+
+std::vector<Rule> linear_rules() {
+  const Pattern a = tensor("a");
+  const Pattern b = tensor("b");
+  const std::vector<Pattern> bare = {a, b, none(), constant("none")};
+  std::vector<Rule> rules = {
+      {"linear", op(aten::linear, {a, b, named("bias", any())}), build_product(kLinear, false)},
+      {"matmul", either({op(aten::matmul, {a, b}), op(aten::mm, {a, b})}),
+       build_product(kMatmul, false)},
+      // Under autocast, addmm and linear cast their bias down, and an addition does not.
+      {"addmm", op(aten::addmm, {tensor("bias"), a, b, number(1), number(1)}),
+       build_product(kLinear, true)},
+      {"bias after a matmul", plus(op(kMatmul, bare), tensor("bias")),
+       build_product(kMatmul, false)},
+      // What is added to a linear is most often a residual, for which there is nothing to win.
+      {"bias after a linear", plus(op(kLinear, bare), named("bias", weight(1))),
+       build_product(kMatmul, true)},
+  };
+  for (Rule& rule : activation_rules()) rules.push_back(std::move(rule));
+  return rules;
+}
+
+}  // namespace hotops::graphs::passes

@@ -1,0 +1,14 @@
+// Turns a model into its float64 twin, which tells which of two differing results is the exact one.
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+namespace hotops::graphs::passes {
+
+/// Converts every floating-point tensor inside `value`, in place.
+void widen_tensors(const c10::IValue& value);
+
+/// Converts the weights, the constants, and the dtypes that the code names. It must not have run.
+void widen_model(torch::jit::Module& model);
+
+}  // namespace hotops::graphs::passes
