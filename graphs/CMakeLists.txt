@@ -9,7 +9,21 @@ function(hotops_graphs_sources group)
   set_source_files_properties(${ARGN} TARGET_DIRECTORY hotops_graphs PROPERTIES UNITY_GROUP ${group})
 endfunction()
 
-hotops_graphs_sources(files common/atomic_file.cpp)
+hotops_graphs_sources(
+  files common/archive.cpp common/atomic_file.cpp common/input_file.cpp common/json.cpp
+  common/text.cpp common/values.cpp common/zip_reader.cpp common/zip_writer.cpp measure/outputs.cpp
+  tensor_files/numpy.cpp tensor_files/raw.cpp tensor_files/safetensors.cpp
+  tensor_files/tensor_files.cpp)
+hotops_graphs_sources(
+  model arguments/bind.cpp arguments/convert.cpp arguments/signature.cpp arguments/spelling.cpp
+  measure/profile.cpp measure/timing.cpp model/call_spec.cpp model/model.cpp model/package.cpp
+  model/runtime.cpp model/script_source.cpp)
+hotops_graphs_sources(
+  torchscript model/script.cpp model/script_inspect.cpp model/script_method.cpp
+  tensor_files/torch_save.cpp)
+hotops_graphs_sources(
+  driver driver/bench.cpp driver/cli.cpp driver/command.cpp driver/console.cpp driver/doctor.cpp
+  driver/inspect.cpp driver/ops.cpp driver/run.cpp)
 
 hotops_graphs_sources(
   passes passes/calls.cpp passes/cumsum.cpp passes/effects.cpp passes/ir.cpp passes/linear.cpp
@@ -23,8 +37,21 @@ target_link_libraries(
   hotops_graphs PUBLIC hotops::ops
   PRIVATE $<TARGET_NAME_IF_EXISTS:Libtorch::cuda> CLI11::CLI11 nlohmann_json::nlohmann_json
           ZLIB::ZLIB ${CMAKE_DL_LIBS})
-target_compile_definitions(hotops_graphs PRIVATE HOTOPS_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(
+  hotops_graphs PRIVATE HOTOPS_VERSION="${PROJECT_VERSION}"
+  HOTOPS_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 # The hot loops are all in libtorch, zlib and the kernel's read().
 target_compile_options(hotops_graphs PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(hotops_graphs PROPERTIES EXPORT_NAME graphs UNITY_BUILD ON
                       UNITY_BUILD_MODE GROUP)
+
+# The hotops program, which loads the library at run time; main.cpp says why.
+add_executable(hotops_driver driver/main.cpp)
+add_dependencies(hotops_driver hotops_graphs)
+target_compile_definitions(
+  hotops_driver PRIVATE HOTOPS_TORCH_VERSION="${Libtorch_VERSION}"
+  HOTOPS_GRAPHS_LIBRARY="$<TARGET_SONAME_FILE_NAME:hotops_graphs>")
+target_link_libraries(hotops_driver PRIVATE "${Libtorch_ROOT_DIR}/lib/libc10.so" ${CMAKE_DL_LIBS})
+target_link_options(hotops_driver PRIVATE LINKER:--no-as-needed)
+set_target_properties(hotops_driver PROPERTIES OUTPUT_NAME hotops
+                      BUILD_RPATH "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")

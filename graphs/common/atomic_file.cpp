@@ -17,7 +17,7 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   target_ = std::filesystem::weakly_canonical(std::filesystem::absolute(path_, error), error);
   errno = error.value();
   if (error) fail();
-  struct stat old {};
+  struct stat old{};
   const bool exists = ::stat(target_.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
     throw InputError(path_.string() + ": cannot write: not a regular file");

@@ -22,8 +22,12 @@ template <typename... Parts>
 /// The cause in an exception from libtorch, on one line, without tracebacks.
 std::string cause(const std::exception& error);
 
-/// Escapes control characters and invalid UTF-8, so that a name from a file cannot steer a terminal.
+/// Escapes control characters and invalid UTF-8, so that a name from a file cannot steer a
+/// terminal.
 std::string printable(std::string_view text);
+
+/// What follows the first `start`, up to the next `end` if there is one. Empty without a `start`.
+std::string_view between(std::string_view text, std::string_view start, std::string_view end);
 
 /// "a, b, c", with long lists cut short.
 std::string listing(const std::vector<std::string>& names);

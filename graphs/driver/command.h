@@ -11,6 +11,7 @@
 #include "graphs/driver/console.h"
 #include "hotops/bench.h"
 #include "hotops/model.h"
+#include "hotops/optimize.h"
 #include "hotops/outputs.h"
 
 namespace hotops::graphs::driver {
@@ -23,8 +24,8 @@ struct Options {
   uint64_t seed = 0;
   bool json = false;
   std::optional<std::filesystem::path> output;
-  /// The namespaces to which --load added operators.
-  std::vector<std::string> loaded_namespaces;
+  /// The names of the operators that --load added.
+  std::vector<std::string> loaded_operators;
 
   // bench
   std::optional<std::filesystem::path> against;
@@ -56,6 +57,7 @@ class Job {
   /// For time_calls and profile_call; the Job must outlive it.
   Call call() const;
   const Model& model() const { return model_; }
+  const Arguments& arguments() const { return arguments_; }
 
  private:
   Model model_;
@@ -63,11 +65,13 @@ class Job {
   uint64_t seed_;
 };
 
-/// Refuses an `output` that is the same file as `model`.
-void check_spares_model(const std::filesystem::path& output, const std::filesystem::path& model);
+/// Refuses, before any work is done, an `output` that cannot be written or that is `model`.
+void check_output(const std::filesystem::path& output, const std::filesystem::path& model);
 
 Json to_json(const Latency& latency);
 Json to_json(const std::vector<Difference>& differences);
+Json to_json(const std::vector<Rewrite>& rewrites);
+void print_rewrites(const OptimizeReport& report, Console& console);
 void print_differences(const std::vector<Difference>& differences, Console& console);
 
 }  // namespace hotops::graphs::driver

@@ -5,9 +5,7 @@
 
 #include <filesystem>
 
-#include "graphs/model/archive.h"
-#include "hotops/inspect.h"
-#include "hotops/model.h"
+#include "graphs/common/archive.h"
 
 namespace hotops::graphs {
 
@@ -16,12 +14,19 @@ struct Script {
   torch::jit::ExtraFilesMap extra_files;  ///< all that the archive has
 };
 
-/// The module as it was saved, with its tensors on `device`. Any other kind of file, and a missing
-/// operator, get an InputError that says so.
-Script load_script(const std::filesystem::path& path, c10::Device device);
+/// The module as it was saved, with its tensors on `device` or else where they were. Any other kind
+/// of file, and a missing operator, get an InputError that says so.
+Script load_script(const std::filesystem::path& path, std::optional<c10::Device> device);
+/// The same, but errors do not name the file.
+Script load_script(const Archive& archive, std::optional<c10::Device> device);
 
-Model::Loaded load_script_method(const ModelArchive& archive, const ModelOptions& options);
+/// The method's schema without `self`.
+c10::FunctionSchema method_signature(const torch::jit::Method& method);
 
-ModelInfo inspect_script(const ModelArchive& archive);
+/// A copy of the method's graph with its calls inlined and its dead branches removed.
+std::shared_ptr<torch::jit::Graph> inlined_graph(const torch::jit::Method& method);
+
+/// The operators and classes that the archive's code names and no loaded library provides.
+std::vector<std::string> missing_from_script(const Archive& archive);
 
 }  // namespace hotops::graphs

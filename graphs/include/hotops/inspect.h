@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "hotops/errors.h"
+#include "hotops/optimize.h"
 
 namespace hotops::graphs {
 
@@ -29,6 +31,10 @@ struct ModelInfo {
   std::map<std::string, int64_t> operators = {};
   /// Operators and classes that no loaded library provides. The model loads only if there are none.
   std::vector<std::string> missing = {};
+  /// What `hotops optimize` noted, if it wrote this file.
+  std::optional<OptimizeRecord> optimized = std::nullopt;
+  /// What `optimize` would do now; known only for a TorchScript model that loads.
+  std::optional<OptimizeReport> rewrites = std::nullopt;
 };
 
 /// Also works on a model that cannot be loaded for want of an operator. Throws InputError.

@@ -25,7 +25,7 @@ struct Difference {
   std::string mismatch = {};
   c10::ScalarType dtype = c10::ScalarType::Undefined;  ///< of the reference, if it is numeric
   double max_error = 0;                                ///< max |result - reference|
-  double max_reference = 0;                            ///< max |reference|
+  double max_reference = 0;                            ///< max |reference| where they differ
   double relative_error = 0;                           ///< ‖result - reference‖ / ‖reference‖
 };
 

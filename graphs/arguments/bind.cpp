@@ -1,0 +1,180 @@
+#include "graphs/arguments/bind.h"
+
+#include <ATen/core/jit_type.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "graphs/arguments/convert.h"
+#include "graphs/arguments/signature.h"
+#include "graphs/arguments/spelling.h"
+#include "graphs/common/input_file.h"
+#include "graphs/common/json.h"
+#include "graphs/common/values.h"
+
+namespace hotops::graphs {
+namespace {
+
+/// The name in `name=VALUE`, or "". Traced models have names such as `input.1`.
+std::string name_in(const std::string& word) {
+  const std::string name = word.substr(0, word.find('='));
+  const auto fits = [](unsigned char c) {
+    return std::isalnum(c) || c == '_' || c == '.' || c > 127;
+  };
+  return name != word && std::ranges::all_of(name, fits) ? name : "";
+}
+
+/// A JSON literal or Python's word for one; other text stays a string, for `convert` to resolve.
+c10::IValue parse_literal(const std::string& text) {
+  const std::map<std::string, c10::IValue> python = {
+      {"True", true}, {"False", false}, {"None", {}}};
+  if (python.contains(text)) return python.at(text);
+  try {
+    return parse_json(text);
+  } catch (const InputError& error) {
+    if (text.find_first_of("[{\"") == 0) refuse(text.substr(0, 80), ": ", error.what());
+    return text;
+  }
+}
+
+/// Whether a parameter of this type takes a whole container like `value`.
+bool takes_whole(const c10::Type& type, const c10::IValue& value) {
+  switch (type.kind()) {
+    case c10::TypeKind::OptionalType:
+    case c10::TypeKind::UnionType:
+      return std::ranges::any_of(type.containedTypes(),
+                                 [&](const c10::TypePtr& one) { return takes_whole(*one, value); });
+    case c10::TypeKind::DictType:
+      return value.isGenericDict();
+    case c10::TypeKind::ListType:
+      return !value.isGenericDict();
+    case c10::TypeKind::TupleType:
+    case c10::TypeKind::ClassType:
+      return !value.isGenericDict() || !fields_of(type).empty();
+    default:
+      return type.kind() == c10::TypeKind::AnyType;
+  }
+}
+
+/// Named values take their parameters first; the others then fill the rest in order.
+class Binder {
+ public:
+  explicit Binder(const c10::FunctionSchema& signature)
+      : signature_(signature), parameters_(signature.arguments()), slots_(parameters_.size()) {}
+
+  void add_word(const std::string& word) {
+    if (const auto content = read_spelled_file(word)) return add_file({*content}, word);
+    const std::string name = name_in(word);
+    const std::string text = name.empty() ? word : word.substr(name.size() + 1);
+    const auto content = name.empty() ? std::nullopt : read_spelled_file(text);
+    const Given given = content ? Given{*content} : Given{parse_literal(text), ""};
+    name.empty() ? unnamed_.push_back({given, ""}) : place(name, given);
+  }
+
+  void add_json_file(const std::filesystem::path& path) {
+    const c10::IValue json = reading(path, [&] {
+      const InputFile file(path);
+      return parse_json(ByteStream(file).text(file.size(), "the JSON"));
+    });
+    if (!is_container(json))
+      refuse(path.string(), ": must hold a JSON array or object of arguments");
+    if (json.isGenericDict()) return add_file({json, path.parent_path()}, path);
+    for (const auto& item : entries(json))
+      unnamed_.push_back({{item.second, path.parent_path()}, ""});
+  }
+
+  Arguments finish(c10::Device device) {
+    for (const Unnamed& unnamed : unnamed_) place_unnamed(unnamed);
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      if (slots_[i]) continue;
+      const auto& default_value = parameters_[i].default_value();
+      if (!default_value) wrong_argument("'", parameters_[i].name(), "' is missing");
+      slots_[i] = Given{*default_value};
+    }
+    Arguments arguments;
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      arguments.push_back(
+          convert(*slots_[i], parameters_[i].type(), parameters_[i].name(), device));
+    }
+    return arguments;
+  }
+
+ private:
+  struct Unnamed {
+    Given given;
+    std::string file;  ///< set if it is a file's whole content, which may be several arguments
+  };
+
+  void add_file(const Given& given, const std::string& file) {
+    const auto names_parameter = [&](const std::string& key) {
+      return signature_.argumentIndexWithName(key).has_value();
+    };
+    if (!given.value.isGenericDict() ||
+        !std::ranges::all_of(key_texts(given.value), names_parameter)) {
+      return unnamed_.push_back({given, file});
+    }
+    const auto items = entries(given.value);
+    // {"x": tensor} for a parameter `x: Dict[str, Tensor]` is that dictionary.
+    if (items.size() == 1 && items[0].second.isTensor()) {
+      const auto& parameter =
+          parameters_[*signature_.argumentIndexWithName(key_text(items[0].first))];
+      if (takes_whole(*parameter.type(), given.value)) return place(parameter.name(), given);
+    }
+    for (const auto& [key, item] : items) place(key_text(key), {item, given.folder});
+  }
+
+  void place(const std::string& name, const Given& given) {
+    const auto index = signature_.argumentIndexWithName(name);
+    if (!index) wrong_argument("there is no parameter '", name, "'");
+    if (slots_[*index]) wrong_argument("'", name, "' is given twice");
+    slots_[*index] = given;
+  }
+
+  void place_unnamed(const Unnamed& unnamed) {
+    const c10::IValue& value = unnamed.given.value;
+    const auto slot = std::ranges::find_if(slots_, [](const auto& taken) { return !taken; });
+    if (slot == slots_.end()) wrong_argument("there is no parameter left for ", describe(value));
+    if (unnamed.file.empty() || !is_container(value) ||
+        takes_whole(*parameters_[slot - slots_.begin()].type(), value)) {
+      *slot = unnamed.given;
+      return;
+    }
+    const auto items = entries(value);
+    for (size_t i = 0; i < items.size(); ++i) {
+      const std::string key = key_text(items[i].first);
+      // numpy.savez calls its positional arrays arr_0, arr_1 and so on.
+      const bool by_position = !value.isGenericDict() || key == c10::str("arr_", i) ||
+                               (items.size() == 1 && items[i].second.isTensor());
+      if (by_position) {
+        place_unnamed({{items[i].second, unnamed.given.folder}, ""});
+      } else if (signature_.argumentIndexWithName(key)) {
+        place(key, {items[i].second, unnamed.given.folder});
+      } else {
+        wrong_argument(unnamed.file, ": its entry '", key, "' is not a parameter",
+                       unnamed.given.folder ? "" : " (FILE#KEY picks one tensor)");
+      }
+    }
+  }
+
+  const c10::FunctionSchema& signature_;
+  const std::vector<c10::Argument>& parameters_;
+  std::vector<std::optional<Given>> slots_;
+  std::vector<Unnamed> unnamed_;
+};
+
+}  // namespace
+
+Arguments bind_inputs(const Inputs& inputs, const c10::FunctionSchema& signature,
+                      c10::Device device) {
+  try {
+    Binder binder(signature);
+    if (inputs.json_file) binder.add_json_file(*inputs.json_file);
+    for (const std::string& word : inputs.words) binder.add_word(word);
+    return binder.finish(device);
+  } catch (const WrongArgument& error) {
+    refuse(error.what(), "; the signature is ", signature_text(signature));
+  }
+}
+
+}  // namespace hotops::graphs

@@ -1,0 +1,238 @@
+#include "graphs/arguments/convert.h"
+
+#include <ATen/core/class_type.h>
+#include <ATen/core/enum_type.h>
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graphs/arguments/signature.h"
+#include "graphs/arguments/spelling.h"
+#include "graphs/common/json.h"
+#include "graphs/common/text.h"
+#include "graphs/common/values.h"
+
+namespace hotops::graphs {
+namespace {
+
+using Converted = std::optional<c10::IValue>;  // Nothing if the value is not of the type.
+using Kind = c10::TypeKind;
+
+bool append_numbers(const c10::IValue& value, c10::IntArrayRef shape,
+                    std::vector<c10::Scalar>& to) {
+  if (shape.empty()) {
+    if (value.isScalar() && !value.isComplexDouble()) to.push_back(value.toScalar());
+    return value.isScalar() && !value.isComplexDouble();
+  }
+  const auto rows = elements(value);
+  return rows && std::ssize(*rows) == shape[0] && std::ranges::all_of(*rows, [&](const auto& row) {
+           return append_numbers(row, shape.slice(1), to);
+         });
+}
+
+template <typename T>
+at::Tensor tensor_from(const std::vector<c10::Scalar>& numbers, c10::IntArrayRef shape) {
+  std::vector<T> values(numbers.size());
+  std::ranges::transform(numbers, values.begin(), [](const c10::Scalar& n) { return n.to<T>(); });
+  return at::from_blob(values.data(), shape, c10::CppTypeToScalarType<T>::value).clone();
+}
+
+/// Nested lists of numbers, with the dtype that torch.tensor would choose.
+std::optional<at::Tensor> literal_tensor(const c10::IValue& value) {
+  std::vector<int64_t> shape;
+  for (auto row = elements(value); row;
+       row = row->empty() ? std::nullopt : elements(row->front())) {
+    shape.push_back(std::ssize(*row));
+  }
+  std::vector<c10::Scalar> numbers;
+  if (!append_numbers(value, shape, numbers)) return std::nullopt;
+  if (numbers.empty() || std::ranges::any_of(numbers, &c10::Scalar::isFloatingPoint)) {
+    return tensor_from<double>(numbers, shape).to(at::kFloat);
+  }
+  const bool truths = std::ranges::all_of(numbers, &c10::Scalar::isBoolean);
+  return tensor_from<int64_t>(numbers, shape).to(truths ? at::kBool : at::kLong);
+}
+
+Converted to_number(c10::IValue value, Kind kind) {
+  // Files of tensors can hold a number only as a tensor.
+  if (value.isTensor() && value.toTensor().numel() == 1) value = value.toTensor().item();
+  if (!value.isScalar() || value.isBool() != (kind == Kind::BoolType)) return std::nullopt;
+  if (kind == Kind::ComplexType) return value.toScalar().toComplexDouble();
+  if (kind == Kind::FloatType && !value.isComplexDouble()) return value.toScalar().toDouble();
+  if (kind == Kind::IntType && value.isDouble()) {
+    const double number = value.toDouble();
+    const bool whole = std::abs(number) <= 0x1p53 && number == std::trunc(number);
+    return whole ? Converted(static_cast<int64_t>(number)) : std::nullopt;
+  }
+  return value.isComplexDouble() && kind != Kind::NumberType ? std::nullopt : Converted(value);
+}
+
+Converted to_enum(const c10::IValue& value, const c10::EnumTypePtr& type) {
+  for (const auto& [name, held] : type->enumNamesValues()) {
+    if (!is_container(value) && !value.isTensor() && (value == name || value == held)) {
+      return c10::IValue(c10::make_intrusive<c10::ivalue::EnumHolder>(type, name, held));
+    }
+  }
+  return std::nullopt;
+}
+
+class Converter {
+ public:
+  Converter(std::optional<std::filesystem::path> folder, c10::Device device)
+      : folder_(std::move(folder)), device_(device) {}
+
+  c10::IValue convert(const c10::IValue& value, const c10::TypePtr& type,
+                      const std::string& name) const {
+    if (Converted converted = attempt(value, type, name)) return *converted;
+    if (value.isString() && folder_) {
+      const std::string& text = value.toStringRef();
+      Converted named = read_spelled_file(text, *folder_);
+      if (!named) named = generate(text, device_);
+      if (named) return Converter(std::nullopt, device_).convert(*named, type, name);
+      if (c10::TensorType::get()->isSubtypeOf(*type)) refuse_spelling(*folder_ / text);
+    }
+    wrong_argument("'", name, "' must be ", type_text(*type), ", not ", describe(value),
+                   type->kind() == Kind::TensorType && value.isList()
+                       ? " that is ragged or holds more than numbers"
+                       : "");
+  }
+
+ private:
+  Converted attempt(const c10::IValue& value, const c10::TypePtr& type,
+                    const std::string& name) const {
+    switch (type->kind()) {
+      case Kind::TensorType: {
+        const auto tensor = value.isTensor() ? value.toTensor() : literal_tensor(value);
+        return tensor ? Converted(tensor->to(device_)) : std::nullopt;
+      }
+      case Kind::BoolType:
+      case Kind::IntType:
+      case Kind::FloatType:
+      case Kind::ComplexType:
+      case Kind::NumberType:
+        return to_number(value, type->kind());
+      case Kind::DeviceObjType:
+        if (value.isString()) return to_device(value.toStringRef());
+        break;
+      case Kind::EnumType:
+        return to_enum(value, type->expect<c10::EnumType>());
+      case Kind::OptionalType:
+        return value.isNone() ? Converted(value) : attempt(value, type->containedType(0), name);
+      case Kind::UnionType:
+        return to_alternative(value, type->containedTypes().vec(), name);
+      case Kind::ListType:
+        return to_list(value, type->containedType(0), name);
+      case Kind::DictType:
+        return to_dict(value, type->containedType(0), type->containedType(1), name);
+      case Kind::TupleType:
+      case Kind::ClassType:
+        return to_record(value, type, name);
+      case Kind::AnyType:
+        return map_tensors(value, [&](const at::Tensor& tensor) { return tensor.to(device_); });
+      default:
+        break;
+    }
+    return value.type()->kind() == type->kind() ? Converted(value) : std::nullopt;
+  }
+
+  static Converted to_device(const std::string& text) {
+    try {
+      return c10::Device(text);
+    } catch (const c10::Error&) {
+      return std::nullopt;
+    }
+  }
+
+  Converted to_alternative(const c10::IValue& value, std::vector<c10::TypePtr> types,
+                           const std::string& name) const {
+    // The value's own kind first, and a tensor, which any numbers could become, last.
+    std::ranges::stable_sort(types, {}, [&](const c10::TypePtr& type) {
+      return type->kind() == value.type()->kind() ? 0 : type->kind() == Kind::TensorType ? 2 : 1;
+    });
+    for (const c10::TypePtr& type : types) {
+      try {
+        if (Converted converted = attempt(value, type, name)) return converted;
+      } catch (const WrongArgument&) {
+        continue;  // Its elements do not fit this alternative.
+      }
+    }
+    return std::nullopt;
+  }
+
+  Converted to_list(const c10::IValue& value, const c10::TypePtr& element,
+                    const std::string& name) const {
+    if (value.isTensor() && value.toTensor().dim() > 0 && element->kind() != Kind::TensorType) {
+      return to_list(value.toTensor().unbind(), element, name);
+    }
+    if (!elements(value)) return std::nullopt;
+    c10::impl::GenericList list(element);
+    for (const auto& [index, item] : entries(value)) {
+      list.push_back(convert(item, element, name + "." + key_text(index)));
+    }
+    return list;
+  }
+
+  Converted to_dict(const c10::IValue& value, const c10::TypePtr& key_type,
+                    const c10::TypePtr& item_type, const std::string& name) const {
+    if (!value.isGenericDict()) return std::nullopt;
+    c10::impl::GenericDict dict(key_type, item_type);
+    for (auto [key, item] : entries(value)) {
+      const std::string item_name = name + "." + key_text(key);
+      if (key.isString() && key_type->kind() != Kind::StringType) key = key_literal(key);
+      dict.insert(convert(key, key_type, "the key of " + item_name),
+                  convert(item, item_type, item_name));
+    }
+    return dict;
+  }
+
+  /// JSON spells every key as a string.
+  static c10::IValue key_literal(const c10::IValue& key) {
+    try {
+      return parse_json(key.toStringRef());
+    } catch (const InputError&) {
+      return key;
+    }
+  }
+
+  /// A tuple from a list or tuple; a named tuple or a class also from a dictionary of its fields.
+  Converted to_record(const c10::IValue& value, const c10::TypePtr& type,
+                      const std::string& name) const {
+    const auto types = type->containedTypes();
+    const std::vector<c10::Argument> fields = fields_of(*type);
+    auto items = entries(value);
+    if (!is_container(value) || items.size() != types.size()) return std::nullopt;
+    if (value.isGenericDict()) {
+      if (fields.size() != types.size()) return std::nullopt;
+      for (size_t i = 0; i < fields.size(); ++i) {
+        const auto found = std::find_if(
+            items.begin() + static_cast<int64_t>(i), items.end(),
+            [&](const auto& item) { return key_text(item.first) == fields[i].name(); });
+        if (found == items.end()) return std::nullopt;
+        std::swap(items[i], *found);
+      }
+    }
+    std::vector<c10::IValue> slots;
+    slots.reserve(types.size());
+    for (size_t i = 0; i < types.size(); ++i) {
+      slots.push_back(convert(items[i].second, types[i], name + "." + key_text(items[i].first)));
+    }
+    const auto class_type = type->cast<c10::ClassType>();
+    if (!class_type) return c10::ivalue::Tuple::createNamed(slots, type);
+    auto object = c10::ivalue::Object::create(class_type, slots.size());
+    for (size_t i = 0; i < slots.size(); ++i) object->setSlot(i, slots[i]);
+    return object;
+  }
+
+  std::optional<std::filesystem::path> folder_;
+  c10::Device device_;
+};
+
+}  // namespace
+
+c10::IValue convert(const Given& given, const c10::TypePtr& type, const std::string& name,
+                    c10::Device device) {
+  return Converter(given.folder, device).convert(given.value, type, name);
+}
+
+}  // namespace hotops::graphs

@@ -1,0 +1,128 @@
+#include "graphs/arguments/spelling.h"
+
+#include <ATen/ops/ones.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
+
+#include <charconv>
+#include <map>
+
+#include "graphs/common/values.h"
+#include "graphs/tensor_files/formats.h"
+#include "hotops/tensor_files.h"
+
+namespace hotops::graphs {
+namespace {
+
+bool names_file(const std::filesystem::path& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error) && !std::filesystem::is_directory(path, error);
+}
+
+/// Splits a trailing ":DTYPE" off `text`.
+std::pair<std::string, std::optional<c10::ScalarType>> split_dtype(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  const auto dtype = colon == text.npos ? std::nullopt : parse_dtype(text.substr(colon + 1));
+  return {dtype ? text.substr(0, colon) : text, dtype};
+}
+
+std::optional<c10::IValue> read_with_key(const std::string& text,
+                                         const std::filesystem::path& folder) {
+  if (names_file(folder / text)) return read_tensor_file(folder / text);
+  for (size_t hash = text.size(); hash > 0 && (hash = text.rfind('#', hash - 1)) != text.npos;) {
+    const std::filesystem::path path = folder / text.substr(0, hash);
+    if (names_file(path)) return read_tensor_file(path, text.substr(hash + 1));
+  }
+  return std::nullopt;
+}
+
+c10::IValue cast_file(const c10::IValue& content, c10::ScalarType dtype) {
+  if (content.isTensor()) return content.toTensor().to(dtype);
+  return map_tensors(content, [&](const at::Tensor& tensor) {
+    const bool indices = c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
+    return indices && c10::isFloatingType(dtype) ? tensor : tensor.to(dtype);
+  });
+}
+
+int64_t parse_count(std::string_view text) {
+  int64_t count = -1;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc() || end != text.end() || count < 0) {
+    refuse("'", text, "' is not a count; generators read like randn:8x4 and randint:8x4:1000");
+  }
+  return count;
+}
+
+std::vector<int64_t> parse_shape(std::string_view text) {
+  std::vector<int64_t> shape;
+  for (size_t start = 0; !text.empty() && start <= text.size();) {
+    const std::string_view size = text.substr(start, text.find('x', start) - start);
+    shape.push_back(parse_count(size));
+    start += size.size() + 1;
+  }
+  array_bytes(shape, sizeof(double));
+  return shape;
+}
+
+using Shape = c10::IntArrayRef;
+
+struct Generator {
+  c10::ScalarType dtype;
+  at::Tensor (*make)(Shape, int64_t bound, at::TensorOptions);
+  bool bounded = false;
+};
+
+const std::map<std::string, Generator> kGenerators = {
+    {"randn", {at::kFloat, [](Shape s, int64_t, at::TensorOptions o) { return at::randn(s, o); }}},
+    {"rand", {at::kFloat, [](Shape s, int64_t, at::TensorOptions o) { return at::rand(s, o); }}},
+    {"ones", {at::kFloat, [](Shape s, int64_t, at::TensorOptions o) { return at::ones(s, o); }}},
+    {"zeros", {at::kFloat, [](Shape s, int64_t, at::TensorOptions o) { return at::zeros(s, o); }}},
+    {"mask",
+     {at::kBool, [](Shape s, int64_t, at::TensorOptions o) { return at::randint(2, s, o); }}},
+    {"randint",
+     {at::kLong, [](Shape s, int64_t n, at::TensorOptions o) { return at::randint(n, s, o); },
+      /*bounded=*/true}}};
+
+}  // namespace
+
+std::optional<c10::IValue> read_spelled_file(const std::string& text,
+                                             const std::filesystem::path& folder) {
+  const auto [rest, dtype] = split_dtype(text);
+  if (!dtype || names_file(folder / text)) return read_with_key(text, folder);
+  const auto content = read_with_key(rest, folder);
+  if (!content) return std::nullopt;
+  return reading(text, [&, dtype = *dtype] { return cast_file(*content, dtype); });
+}
+
+std::optional<at::Tensor> generate(const std::string& text, c10::Device device) {
+  const size_t colon = text.find(':');
+  const auto found = kGenerators.find(text.substr(0, colon));
+  if (colon == text.npos || found == kGenerators.end()) return std::nullopt;
+  const Generator& generator = found->second;
+  return reading(text, [&] {
+    auto [shape, dtype] = split_dtype(text.substr(colon + 1));
+    int64_t bound = 0;
+    if (const size_t second = shape.find(':'); second != shape.npos) {
+      if (!generator.bounded) refuse("'", shape.substr(second + 1), "' is not a dtype");
+      bound = parse_count(shape.substr(second + 1));
+      shape.resize(second);
+    }
+    if (generator.bounded && bound == 0) refuse("needs an upper bound, as in randint:8x4:1000");
+    return generator.make(parse_shape(shape), bound,
+                          at::TensorOptions(device).dtype(dtype.value_or(generator.dtype)));
+  });
+}
+
+void refuse_spelling(const std::string& text) {
+  std::error_code error;
+  if (std::filesystem::is_directory(text, error)) refuse(text, ": is a folder, not a file");
+  const size_t colon = text.rfind(':');
+  if (colon != text.npos && names_file(text.substr(0, colon))) {
+    refuse(text, ": '", text.substr(colon + 1), "' is not a dtype");
+  }
+  refuse(text, ": no such file, and not a generator such as randn:8x4");
+}
+
+}  // namespace hotops::graphs

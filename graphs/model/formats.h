@@ -1,0 +1,24 @@
+// One loader and one inspector per model format. Errors give the cause without the file's name.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graphs/common/archive.h"
+#include "hotops/inspect.h"
+#include "hotops/model.h"
+
+namespace hotops::graphs {
+
+Model::Loaded load_script_method(const Archive& archive, const ModelOptions& options);
+Model::Loaded load_package(const Archive& archive, const ModelOptions& options);
+
+ModelInfo inspect_script(const Archive& archive);
+ModelInfo inspect_package(const Archive& archive);
+
+// The refusals that the formats share.
+[[noreturn]] void refuse_model_format(Format format);
+[[noreturn]] void refuse_missing(const std::vector<std::string>& operators);
+[[noreturn]] void refuse_method(const std::string& method, const std::vector<std::string>& methods);
+
+}  // namespace hotops::graphs

@@ -1,0 +1,86 @@
+#include "hotops/model.h"
+
+#include <c10/core/DeviceGuard.h>
+
+#include "graphs/arguments/bind.h"
+#include "graphs/common/values.h"
+#include "graphs/model/formats.h"
+#include "hotops/outputs.h"
+
+namespace hotops::graphs {
+namespace {
+
+Model::Loaded load_model(const std::filesystem::path& path, const ModelOptions& options) {
+  return reading(path, [&] {
+    const Archive archive(path);
+    return archive.format() == Format::kPackage ? load_package(archive, options)
+                                                : load_script_method(archive, options);
+  });
+}
+
+/// NumPy's default dtype is not torch's, and the operator that notices knows no input's name.
+std::string dtype_advice(const Model::Loaded& model, const Arguments& arguments) {
+  const c10::ScalarType wanted = model.weight_dtype.value_or(at::kFloat);
+  for (size_t i = 0; i < arguments.size() && i < model.signature.arguments().size(); ++i) {
+    for (const auto& [name, value] : flatten(arguments[i], model.signature.arguments()[i].name())) {
+      if (!value.isTensor() || !value.toTensor().is_floating_point()) continue;
+      const c10::ScalarType given = value.toTensor().scalar_type();
+      if (given == wanted) continue;
+      return c10::str("; input '", name, "' is ", dtype_name(given),
+                      model.weight_dtype ? " and the model's weights are " : ", not ",
+                      dtype_name(wanted),
+                      ": to cast it, add the dtype, as in x.npy:", dtype_name(wanted));
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+void refuse_model_format(Format format) {
+  const char* advice = "";
+  if (format == Format::kTorchSave || format == Format::kPickle) {
+    advice = "; it holds no code, so save the model with torch.jit.script(model).save(path)";
+  } else if (format == Format::kExportedProgram) {
+    advice = "; compile it with torch._inductor.aoti_compile_and_package";
+  }
+  refuse("is ", describe(format), ", not a TorchScript model",
+         format == Format::kPackage ? "" : " or an AOTInductor package", advice);
+}
+
+void refuse_missing(const std::vector<std::string>& operators) {
+  refuse("needs ", listing(operators), ", which no loaded library provides; use --load LIBRARY");
+}
+
+void refuse_method(const std::string& method, const std::vector<std::string>& methods) {
+  refuse("has no method '", method, "'; choose with --method from: ", listing(methods));
+}
+
+Model::Model(const std::filesystem::path& path, const ModelOptions& options)
+    : loaded_(load_model(path, options)) {}
+
+Arguments Model::bind(const Inputs& inputs) const {
+  return bind_inputs(inputs, signature(), device());
+}
+
+c10::IValue Model::operator()(const Arguments& arguments) const {
+  try {
+    const c10::DeviceGuard guard(device());
+    return loaded_.call(arguments);
+  } catch (const std::exception& error) {
+    const std::string reason = cause(error);
+    const bool about_types = reason.find("type") != std::string::npos;
+    throw ModelError(c10::str(signature().name(), " raised: ", reason,
+                              about_types ? dtype_advice(loaded_, arguments) : ""));
+  }
+}
+
+ModelInfo inspect(const std::filesystem::path& path) {
+  return reading(path, [&] {
+    const Archive archive(path);
+    return archive.format() == Format::kPackage ? inspect_package(archive)
+                                                : inspect_script(archive);
+  });
+}
+
+}  // namespace hotops::graphs

@@ -1,0 +1,147 @@
+// AOTInductor packages: a compiled library per model, which takes and returns flat lists of
+// tensors.
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+
+#include <cstdlib>
+#include <set>
+
+#include "graphs/arguments/signature.h"
+#include "graphs/common/json.h"
+#include "graphs/common/values.h"
+#include "graphs/model/call_spec.h"
+#include "graphs/model/formats.h"
+#include "graphs/model/runtime.h"
+
+namespace hotops::graphs {
+namespace {
+
+constexpr std::string_view kModelsFolder = "data/aotinductor/";
+
+/// A package may hold several models, which we treat as methods. The usual one is called "model".
+std::string swap_default_name(const std::string& name) {
+  return name == "model" ? "forward" : name == "forward" ? "model" : name;
+}
+
+std::vector<std::string> package_methods(const Archive& archive) {
+  std::set<std::string> names;
+  for (const std::string& record : archive.records(kModelsFolder)) {
+    const std::string inside = record.substr(kModelsFolder.size());
+    names.insert(swap_default_name(inside.substr(0, inside.find('/'))));
+  }
+  return {names.begin(), names.end()};
+}
+
+std::vector<std::string> records_of(const Archive& archive, const std::string& method) {
+  return archive.records(c10::str(kModelsFolder, swap_default_name(method), "/"));
+}
+
+/// What the JSON files beside a model's library say.
+struct PackageFacts {
+  std::string device = "cpu";
+  std::string instruction_set;
+  std::map<std::string, int64_t> operators;  ///< those that go through the dispatcher
+  std::vector<std::string> missing;
+};
+
+PackageFacts read_facts(const Archive& archive, const std::string& method) {
+  PackageFacts facts;
+  for (const auto& record : records_of(archive, method)) {
+    if (!record.ends_with(".json")) continue;
+    const c10::IValue json = parse_json(archive.text(record));
+    if (const auto key = member(json, "AOTI_DEVICE_KEY"); key.isString()) {
+      facts.device = key.toStringRef();
+      facts.instruction_set = key_text(member(json, "AOTI_CPU_ISA"));
+    }
+    for (const auto& node : entries(member(json, "nodes"))) {
+      const std::string target = key_text(member(member(node.second, "node"), "target"));
+      ++facts.operators[target.substr(0, target.find('.'))];
+    }
+  }
+  std::set<std::string> known;
+  for (const auto& name : c10::Dispatcher::singleton().getAllOpNames()) known.insert(name.name);
+  for (const auto& [name, count] : facts.operators) {
+    if (!known.contains(name)) facts.missing.push_back(name);
+  }
+  return facts;
+}
+
+c10::Device package_device(const PackageFacts& facts, const std::optional<c10::Device>& wanted) {
+  const c10::Device compiled(facts.device);
+  if (wanted && wanted->type() != compiled.type()) {
+    refuse("was compiled for ", compiled, ", and cannot run on ", *wanted);
+  }
+#ifdef __x86_64__
+  if (compiled.is_cpu() && facts.instruction_set.find("512") != std::string::npos &&
+      !__builtin_cpu_supports("avx512f")) {
+    refuse("was compiled for AVX-512, which this CPU lacks");
+  }
+#endif
+  return choose_device(wanted.value_or(compiled));
+}
+
+c10::IValue call_package(torch::inductor::AOTIModelPackageLoader& loader, const CallSpec& spec,
+                         const Arguments& arguments) {
+  const c10::InferenceMode mode;
+  const std::vector<at::Tensor> inputs = spec.flat_inputs(arguments);
+  try {
+    return spec.result(loader.run(inputs));
+  } catch (const std::exception& error) {
+    // The library prints its reason to standard error, and returns only a status.
+    if (cause(error).find("API call failed") == std::string::npos) throw;
+    std::vector<std::string> given;
+    given.reserve(inputs.size());
+    for (const at::Tensor& input : inputs)
+      given.push_back(describe(input.scalar_type(), input.sizes()));
+    throw ModelError(c10::str("see the package's message above; it got ", listing(given),
+                              ", and takes only the dtypes and shapes that it was exported for, "
+                              "with null for each argument that was no tensor"));
+  }
+}
+
+}  // namespace
+
+Model::Loaded load_package(const Archive& archive, const ModelOptions& options) {
+  const std::vector<std::string> methods = package_methods(archive);
+  if (std::ranges::find(methods, options.method) == methods.end()) {
+    refuse_method(options.method, methods);
+  }
+  archive.verify_checksums();
+  const PackageFacts facts = read_facts(archive, options.method);
+  if (!facts.missing.empty()) refuse_missing(facts.missing);
+  const c10::Device device = package_device(facts, options.device);
+
+  // Without this, a package reads past the end of an input that is too small.
+  ::setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*overwrite=*/0);
+  load_umbrella_library();
+  const auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(
+      archive.file().path().string(), swap_default_name(options.method),
+      /*run_single_threaded=*/false, /*num_runners=*/1, device.index());
+  const std::vector<std::string> specs = loader->get_call_spec();
+  const CallSpec spec(specs.at(0), specs.at(1));
+  return {spec.signature(options.method), device,
+          [loader, spec](const Arguments& given) { return call_package(*loader, spec, given); }};
+}
+
+ModelInfo inspect_package(const Archive& archive) {
+  archive.verify_checksums();
+  ModelInfo info{.format = "aotinductor"};
+  std::set<std::string> missing;
+  for (const std::string& method : package_methods(archive)) {
+    const PackageFacts facts = read_facts(archive, method);
+    for (const auto& [name, count] : facts.operators) info.operators[name] += count;
+    missing.insert(facts.missing.begin(), facts.missing.end());
+    // The library may not load on this machine, so read the source that it was compiled from.
+    info.methods[method] = method + "(...)";
+    for (const auto& record : records_of(archive, method)) {
+      if (!record.ends_with("wrapper.cpp")) continue;
+      const auto spec = CallSpec::from_source(archive.text(record));
+      if (spec) info.methods[method] = signature_text(spec->signature(method));
+    }
+  }
+  info.missing.assign(missing.begin(), missing.end());
+  return info;
+}
+
+}  // namespace hotops::graphs

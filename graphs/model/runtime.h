@@ -1,0 +1,27 @@
+// Devices, and the libraries that the process needs for them.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+namespace hotops::graphs {
+
+/// The CPU, then each GPU.
+std::vector<c10::Device> available_devices();
+
+/// Checks that `wanted` exists and gives it an index; by default CUDA when there is one.
+c10::Device choose_device(const std::optional<c10::Device>& wanted);
+
+/// Waits for all work on the device.
+void synchronize(c10::Device device);
+
+/// Where libtorch's libraries were loaded from.
+std::filesystem::path torch_library_folder();
+
+/// Loads libtorch.so, which packages and operator libraries link without saying where it is.
+void load_umbrella_library();
+
+}  // namespace hotops::graphs
