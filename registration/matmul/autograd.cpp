@@ -9,7 +9,12 @@ namespace {
 
 Tensor times(const Tensor& a, const Tensor& b) { return Matmul::call(a, b, std::nullopt, "none"); }
 
-Tensor as_rows(const Tensor& x) { return x.dim() == 1 ? x.unsqueeze(0) : x.flatten(0, -2); }
+/// Not `flatten`, which the vmap behind `is_grads_batched` lacks; nor -1, which fails on no
+/// columns.
+Tensor as_rows(const Tensor& x) {
+  const c10::SymInt rows = c10::multiply_integers(x.sym_sizes().slice(0, x.dim() - 1));
+  return x.reshape_symint({rows, x.sym_size(-1)});
+}
 
 /// Inputs are (a, b, bias), for which `Op::is_plain` holds.
 template <class Op>

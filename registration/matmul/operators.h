@@ -40,7 +40,7 @@ struct Product
   /// Whether this is rows times one matrix, plus perhaps one row: the case that our kernels take.
   /// `bias` may be undefined.
   static bool is_plain(const Tensor& a, const Tensor& b, const Tensor& bias) {
-    if (a.dim() < 1 || b.dim() != 2) return false;
+    if (a.dim() < 1 || b.dim() != 2 || a.scalar_type() != b.scalar_type()) return false;
     return !bias.defined() || (bias.dim() == 1 && bias.scalar_type() == a.scalar_type() &&
                                bias.sym_size(0) == b.sym_size(kColumnDim));
   }
