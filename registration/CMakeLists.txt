@@ -14,3 +14,7 @@ target_compile_options(hotops PRIVATE $<$<CONFIG:Release>:-O1>)
 # A program that only runs saved models names no symbol of ours, so --as-needed would drop us.
 target_link_options(hotops INTERFACE
   "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:hotops>\" -Wl,--pop-state")
+
+# What the Python package checks before it loads the library.
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/share/hotops/build.json"
+     CONTENT "{\"version\": \"${PROJECT_VERSION}\", \"torch\": \"${Libtorch_VERSION}\"}\n")

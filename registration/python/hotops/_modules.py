@@ -1,0 +1,111 @@
+"""The operators as layers, all of which `torch.jit.script` compiles."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ._functions import linear, masked_cumsum, matmul, swiglu, swish
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class MaskedCumsum(nn.Module):
+    """`masked_cumsum` along a fixed dim."""
+
+    def __init__(
+        self, dim: int, *, reverse: bool = False, exclusive: bool = False, drop_masked: bool = False
+    ) -> None:
+        super().__init__()
+        self.dim = dim
+        self.reverse = reverse
+        self.exclusive = exclusive
+        self.drop_masked = drop_masked
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        return masked_cumsum(
+            x, mask, self.dim, None, self.reverse, self.exclusive, self.drop_masked
+        )
+
+    def extra_repr(self) -> str:
+        flags = [name for name in ("reverse", "exclusive", "drop_masked") if getattr(self, name)]
+        return ", ".join([f"dim={self.dim}", *(f"{name}=True" for name in flags)])
+
+
+class Swish(nn.Module):
+    """`swish` with a fixed beta. Takes the place of `nn.SiLU`."""
+
+    def __init__(self, beta: float = 1.0) -> None:
+        super().__init__()
+        self.beta = float(beta)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return swish(input, self.beta)
+
+    def extra_repr(self) -> str:
+        return f"beta={self.beta}"
+
+
+class SwiGLU(nn.Module):
+    """`swiglu` of its two inputs."""
+
+    def forward(self, gate: Tensor, up: Tensor) -> Tensor:
+        return swiglu(gate, up)
+
+
+class TensorMatmul(nn.Module):
+    """`matmul` of its inputs, with a fixed activation."""
+
+    def __init__(self, *, activation: str = "none") -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+        return matmul(a, b, bias, self.activation)
+
+    def extra_repr(self) -> str:
+        return f"activation={self.activation}"
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` on our `linear`, with the same state dict and an optional activation."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        activation: str = "none",
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self.activation = activation
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias, self.activation)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, activation={self.activation}"
+
+
+def patch(model: Model) -> Model:
+    """Turns the plain `nn.Linear` and `nn.SiLU` layers of `model` into ours, in place.
+
+    Each layer stays the same object, so its parameters, hooks and ties are kept. Subclasses,
+    in-place `nn.SiLU` layers and weights of a tensor subclass (quantized ones, say) are left alone.
+    """
+    for layer in model.modules():
+        if type(layer) is nn.Linear and type(layer.weight) in (nn.Parameter, Tensor):
+            _become(layer, Linear, activation="none")
+        elif type(layer) is nn.SiLU and not layer.inplace:
+            _become(layer, Swish, beta=1.0)
+    return model
+
+
+def _become(layer: nn.Module, kind: type[nn.Module], **options: object) -> None:
+    # A layer that has an attribute of that name for a purpose of its own is not plain.
+    if not any(hasattr(layer, name) for name in options):
+        layer.__class__ = kind
+        vars(layer).update(options)
