@@ -28,7 +28,8 @@ hotops_graphs_sources(
 hotops_graphs_sources(
   passes passes/calls.cpp passes/cumsum.cpp passes/effects.cpp passes/ir.cpp passes/linear.cpp
   passes/optimize.cpp passes/pattern.cpp passes/record.cpp passes/rule.cpp passes/swiglu.cpp
-  passes/swish.cpp passes/weights.cpp passes/widen.cpp)
+  passes/swish.cpp passes/weights.cpp passes/widen.cpp driver/optimize.cpp
+  driver/rewritten_file.cpp driver/verify.cpp)
 
 target_include_directories(
   hotops_graphs PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"

@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 #include <set>
 
@@ -38,6 +39,17 @@ class CommandLine {
     add_number(bench, "--iters", options_.timing.iterations, 1,
                "Timed calls (about a second's worth)");
     add_path(bench, "--trace", options_.trace, "Write a trace of one call, for Perfetto");
+
+    CLI::App& optimize = add_calling("optimize", "Rewrite a model to our operators, and verify it",
+                                     optimize_command);
+    add_path(optimize, "-o,--output", options_.output, "The model to write")
+        ->required()
+        ->type_name("MODEL");
+    add_passes(optimize, "--only", options_.only, "Run only this pass");
+    add_passes(optimize, "--skip", options_.skip, "Leave this pass out");
+    add_tolerance(optimize, "--rtol", options_.rtol,
+                  "Relative tolerance (by dtype; 2e-5 for float32)");
+    add_tolerance(optimize, "--atol", options_.atol, "Absolute tolerance (0)");
 
     add_model(add("inspect", "Show a model's methods, parameters and operators", inspect_command));
     add("ops", "List the registered operators and their dispatch keys", ops_command);
@@ -145,6 +157,23 @@ class CommandLine {
   static CLI::Option* add_list(CLI::App& app, const char* name, std::vector<std::string>& target,
                                const char* help) {
     return app.add_option(name, target, help)->allow_extra_args(false);
+  }
+
+  static void add_passes(CLI::App& app, const char* name, std::vector<std::string>& target,
+                         const char* help) {
+    add_list(app, name, target, help)
+        ->delimiter(',')
+        ->type_name("PASS")
+        ->check(CLI::IsMember(pass_names()));
+  }
+
+  static void add_tolerance(CLI::App& app, const char* name, std::optional<double>& target,
+                            const char* help) {
+    const auto set = [&target, name](double value) {
+      if (!std::isfinite(value) || value < 0) throw CLI::ValidationError(name, "must be 0 or more");
+      target = value;
+    };
+    app.add_option_function<double>(name, set, help)->type_name("X");
   }
 
   void load_libraries() {

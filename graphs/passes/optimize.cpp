@@ -22,11 +22,12 @@ struct Pass {
   std::vector<Rule> rules;
 };
 
-/// The gates come first, so that a swish which is half of a swiglu is not folded into a product.
+/// Where two passes could take one node, the first is the one that saves more. The product in
+/// `cumsum(swish(x) * mask)` is a mask, not a gate, and half a swiglu is not an activation.
 const std::vector<Pass>& all_passes() {
   static const std::vector<Pass> kPasses = {{"swish", swish_rules()},
-                                            {"swiglu", swiglu_rules()},
                                             {"cumsum", cumsum_rules()},
+                                            {"swiglu", swiglu_rules()},
                                             {"linear", linear_rules()}};
   return kPasses;
 }
@@ -84,7 +85,10 @@ class Plan {
   };
 
   void choose_passes(const std::vector<std::string>& names) {
-    check_pass_names(names);
+    for (const std::string& name : names) {
+      if (std::ranges::count(pass_names(), name) > 0) continue;
+      refuse("unknown pass '", name, "'; the passes are ", listing(pass_names()));
+    }
     for (const Pass& pass : all_passes()) {
       if (std::ranges::count(names, pass.name) == 0) continue;
       passes_.push_back({&pass, std::vector<int64_t>(pass.rules.size())});
@@ -128,13 +132,6 @@ const std::vector<std::string>& pass_names() {
   static const std::vector<std::string> kNames =
       c10::fmap(passes::all_passes(), [](const passes::Pass& pass) { return pass.name; });
   return kNames;
-}
-
-void check_pass_names(const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    if (std::ranges::count(pass_names(), name) > 0) continue;
-    refuse("unknown pass '", name, "'; the passes are ", c10::Join(", ", pass_names()));
-  }
 }
 
 OptimizeReport optimize(torch::jit::Module& module, const std::vector<std::string>& passes) {

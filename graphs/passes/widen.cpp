@@ -17,16 +17,20 @@ void widen_dtype_argument(Node* node) {
 
 }  // namespace
 
+at::Tensor widened(const at::Tensor& tensor) {
+  return tensor.is_floating_point() ? tensor.detach().to(at::kDouble) : tensor;
+}
+
 void widen_tensors(const c10::IValue& value) {
   value.visit([](const c10::IValue& part) {
     if (part.isTensor() && part.toTensor().defined() && part.toTensor().is_floating_point()) {
-      part.toTensor().set_data(part.toTensor().detach().to(at::kDouble));
+      part.toTensor().set_data(widened(part.toTensor()));
     }
     return false;
   });
 }
 
-void widen_model(torch::jit::Module& model) {
+torch::jit::Module widen_model(const torch::jit::Module& model) {
   widen_tensors(model._ivalue());
   for (GraphFunction* function : functions_of(model)) {
     for (Node* node : all_nodes(*function->graph())) {
@@ -37,6 +41,7 @@ void widen_model(torch::jit::Module& model) {
       }
     }
   }
+  return model;
 }
 
 }  // namespace hotops::graphs::passes

@@ -28,11 +28,8 @@ struct OptimizeReport {
   std::vector<std::string> notes;  ///< Code that was left alone, and why.
 };
 
-/// Every pass, in the order in which they run: swish, swiglu, cumsum, linear.
+/// Every pass, in the order in which they run: swish, cumsum, swiglu, linear.
 const std::vector<std::string>& pass_names();
-
-/// Throws InputError, listing the passes, if one of `names` is none of them.
-void check_pass_names(const std::vector<std::string>& names);
 
 /// Rewrites the methods of `module` and of its submodules, and the functions that they call, in
 /// place. The module may have run before, but no other thread may use it during this call.

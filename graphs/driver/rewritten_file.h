@@ -1,0 +1,27 @@
+// The rewritten model of `hotops optimize`, saved, but not yet under its name.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graphs/common/atomic_file.h"
+#include "graphs/driver/command.h"
+#include "hotops/optimize.h"
+
+namespace hotops::graphs::driver {
+
+class RewrittenFile {
+ public:
+  /// Loads the model afresh, so that no run has changed its state, and lets go of it once saved.
+  RewrittenFile(const Options& options, const std::vector<std::string>& passes);
+
+  const OptimizeReport& report() const { return report_; }
+  const std::filesystem::path& staged() { return file_.staged(); }
+  void commit() { file_.commit(); }
+
+ private:
+  AtomicFile file_;
+  OptimizeReport report_;
+};
+
+}  // namespace hotops::graphs::driver
