@@ -96,7 +96,7 @@ std::optional<c10::IValue> read_spelled_file(const std::string& text,
   return reading(text, [&, dtype = *dtype] { return cast_file(*content, dtype); });
 }
 
-std::optional<at::Tensor> generate(const std::string& text, c10::Device device) {
+std::optional<c10::IValue> generate(const std::string& text, c10::Device device) {
   const size_t colon = text.find(':');
   const auto found = kGenerators.find(text.substr(0, colon));
   if (colon == text.npos || found == kGenerators.end()) return std::nullopt;

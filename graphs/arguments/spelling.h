@@ -15,7 +15,7 @@ std::optional<c10::IValue> read_spelled_file(const std::string& text,
                                              const std::filesystem::path& folder = {});
 
 /// Runs the generator that `text` names; nothing if it names none.
-std::optional<at::Tensor> generate(const std::string& text, c10::Device device);
+std::optional<c10::IValue> generate(const std::string& text, c10::Device device);
 
 [[noreturn]] void refuse_spelling(const std::string& text);
 

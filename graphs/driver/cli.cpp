@@ -1,5 +1,6 @@
 #include "graphs/driver/cli.h"
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/version.h>
@@ -79,6 +80,8 @@ class CommandLine {
   int execute(Console& console) {
     if (threads_) at::set_num_threads(*threads_);
     if (options_.model_options.device) choose_device(options_.model_options.device);
+    // The profiler of a CUDA libtorch would log an error for finding no GPU.
+    if (!at::hasCUDA()) ::setenv("KINETO_LOG_LEVEL", "6", /*overwrite=*/0);
     load_libraries();
     options_.timing.progress = [&console, shown = int64_t{-1}](const char* phase, int64_t done,
                                                                int64_t total) mutable {

@@ -51,7 +51,8 @@ Json self_test(const SelfTest& test, c10::Device device) {
     const at::Tensor a = at::rand({size, size}, generator).to(choose_device(device));
     const at::Tensor b = at::rand({size, size}, generator).to(a.device());
     const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(test.name, "");
-    Arguments stack = test.arguments(a, b);
+    const Arguments arguments = test.arguments(a, b);  // The profiler warns if it sees them freed.
+    Arguments stack = arguments;
     op.schema().checkAndNormalizeInputs(stack);
     // Profiling the host alone shows the route.
     const Profile profile = profile_call([&] { op.callBoxed(stack); }, at::kCPU);

@@ -108,9 +108,8 @@ std::optional<c10::ScalarType> weight_dtype(const torch::jit::Module& module,
   for (const at::Tensor& parameter : module.parameters()) weights.push_back(parameter);
   for (const Node* node : nodes) {  // Freezing turns parameters into constants.
     if (node->kind() != c10::prim::Constant) continue;
-    if (const auto tensor = torch::jit::constant_as<at::Tensor>(node->output())) {
-      weights.push_back(*tensor);
-    }
+    const auto constant = torch::jit::toIValue(node->output());
+    if (constant && constant->isTensor()) weights.push_back(constant->toTensor());
   }
   const auto found = std::ranges::find_if(
       weights, [](const at::Tensor& t) { return t.is_floating_point() && t.dim() > 0; });
