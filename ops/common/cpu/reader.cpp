@@ -42,11 +42,19 @@ Reader::Reader(const Operand& operand) : operand_(operand), size_(size_of(operan
 
 const void* Reader::read_block(int64_t start, int64_t rows, int64_t pitch, int64_t width) {
   const Position from = locate(start);
+  if (operand_.dense()) {
+    prefetch_runs(address(start), rows, pitch * size_, width * size_);
+    copy(start, rows, pitch, width, buffer_.data());
+    return buffer_.data();
+  }
   int64_t place = 1;
   for (int dim = 1; dim < operand_.dims; ++dim) {
     place *= operand_.sizes[dim - 1];
     if (place == pitch && from.digits[0] + width <= operand_.sizes[0] &&
         from.digits[dim] + rows <= operand_.sizes[dim]) {
+      if (operand_.strides[dim] == 1) {
+prefetch_runs(address(from.offset), width, operand_.strides[0] * size_, rows * size_);
+}
       copy(from.offset, rows, operand_.strides[dim], width, buffer_.data());
       return buffer_.data();
     }
@@ -59,8 +67,13 @@ const void* Reader::read_block(int64_t start, int64_t rows, int64_t pitch, int64
 
 int64_t Reader::best_count(int64_t start, int64_t count) const {
   const int64_t run = operand_.sizes[0];
-  if (operand_.dims == 1 || operand_.strides[0] != 1 || run < kCapacity / 4) return count;
+  if (operand_.dims == 1 || !has_long_runs()) return count;
   return std::min(count, run - start % run);
+}
+
+Upcoming Reader::upcoming(int64_t start) const {
+  if (operand_.data == nullptr || !has_long_runs()) return {};
+  return {operand_.data, size_, operand_.dense() ? start : locate(start).offset};
 }
 
 Reader::Position Reader::locate(int64_t index) const {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ops/common/cpu/upcoming.h"
 #include "ops/common/operand.h"
 
 namespace hotops::ops::cpu {
@@ -29,6 +30,9 @@ class Reader {
   /// Shortens a read where that lets a long run be read in place.
   int64_t best_count(int64_t start, int64_t count) const;
 
+  /// Where a read from `start` will find its elements, if they lie in long runs.
+  Upcoming upcoming(int64_t start) const;
+
  private:
   struct Position {
     std::array<int64_t, Operand::kMaxDims> digits{};
@@ -37,6 +41,9 @@ class Reader {
 
   const std::byte* address(int64_t offset) const {
     return static_cast<const std::byte*>(operand_.data) + offset * size_;
+  }
+  bool has_long_runs() const {
+    return operand_.strides[0] == 1 && operand_.sizes[0] >= kCapacity / 4;
   }
   Position locate(int64_t index) const;
   const void* read_strided(int64_t start, int64_t count);

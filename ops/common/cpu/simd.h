@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #if defined(__AVX512F__) && HOTOPS_VECTOR_BYTES == 64
 #define HOTOPS_X86(name) _mm512_##name
@@ -66,6 +67,20 @@ V load(const void* from) {
 template <class V>
 void store(void* to, V v) {
   std::memcpy(to, &v, sizeof(V));
+}
+
+/// Converts each lane to a `To`, which may be twice as large, and stores them.
+template <class To, class V>
+void store_converted(void* to, V v) {
+  const auto converted = convert<To>(v);
+  // One register at a time, since g++ copies a larger vector through the stack.
+  [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    store(to, __builtin_shufflevector(converted, converted, kLane...));
+    if constexpr (sizeof(converted) > kVectorBytes) {
+      store(static_cast<To*>(to) + kLanes<To>,
+            __builtin_shufflevector(converted, converted, (kLanes<To> + kLane)...));
+    }
+  }(std::make_integer_sequence<int, kLanes<To>>{});
 }
 
 /// a * b + c, fused where the instruction set can.

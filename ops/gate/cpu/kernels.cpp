@@ -2,6 +2,7 @@
 #include "ops/gate/cpu/kernels.h"
 
 #include "ops/common/cpu/elements.h"
+#include "ops/common/cpu/upcoming.h"
 #include "ops/gate/cpu/exp.h"
 
 namespace hotops::ops::cpu::HOTOPS_ISA {
@@ -37,11 +38,15 @@ class Swish {
 template <class T, Gate kGate>
 [[gnu::flatten]] void run(const GateArrays& arrays, double beta) {
   using C = Compute<T>;
+  // The arithmetic is too long for the processor to run far enough ahead by itself.
+  constexpr int64_t kAhead = 2048 / sizeof(T);
   for_each_vector<C>(arrays.count, [arrays, beta = static_cast<C>(beta)](int64_t i, auto count) {
     const auto input = [&](int n) {
+      Upcoming(arrays.inputs[n], sizeof(T)).prefetch(i + kAhead);
       return read<C>(static_cast<const T*>(arrays.inputs[n]) + i, count);
     };
     const auto result = [&](int n, Vec<C> v) {
+      Upcoming(arrays.results[n], sizeof(T)).prefetch(i + kAhead);
       write(static_cast<T*>(arrays.results[n]) + i, v, count);
     };
     const Swish<C> swish(input(0), beta);

@@ -64,14 +64,16 @@ void copy_in_blocks(const ScanProblem& problem, const ScanStages& stages, Matric
       const int64_t start = (block / across / down * matrices.rows + top) * pitch + left;
       const int64_t rows = std::min(kBlockSide, matrices.rows - top);
       const int64_t width = std::min(kBlockSide, pitch - left);
+      const int64_t size = size_of(problem.result_dtype);
+      std::byte* result = static_cast<std::byte*>(problem.result) + start * size;
+      prefetch_runs(result, rows, pitch * size, width * size);
       const bool masked = problem.mask_place != MaskPlace::kNone;
       stages.load(x.read_block(start, rows, pitch, width),
                   masked ? mask.read_block(start, rows, pitch, width) : nullptr, rows * width,
                   values.data());
       for (int64_t row = 0; row < rows; ++row) {
         stages.store(values.data() + row * width * stages.value_size, nullptr, width,
-                     static_cast<std::byte*>(problem.result) +
-                         (start + row * pitch) * size_of(problem.result_dtype));
+                     result + row * pitch * size);
       }
     }
   });

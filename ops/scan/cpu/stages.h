@@ -12,6 +12,7 @@
 #include <cstdint>
 
 #include "ops/common/cpu/isa.h"
+#include "ops/common/cpu/upcoming.h"
 #include "ops/scan/problem.h"
 
 namespace hotops::ops::cpu {
@@ -19,8 +20,8 @@ namespace hotops::ops::cpu {
 /// Stages may read and write this many bytes on either side of an array of values.
 constexpr int64_t kValuePadding = 128;
 
-/// A dense (lines, rows, width) array of values to scan along its rows. Each of the last three
-/// pointers is to `width` values or is null, as all are if there are several lines.
+/// A dense (lines, rows, width) array of values to scan along its rows. Each of the three totals
+/// is to `width` values or is null, as all are if there are several lines.
 struct Sweep {
   const void* in = nullptr;
   void* out = nullptr;
@@ -30,6 +31,11 @@ struct Sweep {
   const void* before_segment = nullptr;  ///< What all earlier segments come to.
   const void* before_tile = nullptr;     ///< What the earlier rows of this segment come to.
   void* after_tile = nullptr;            ///< Receives the same with this tile's rows.
+
+  /// The next tile's x, mask and result, whose rows are `pitch` elements apart. The sweep
+  /// prefetches them, since it would otherwise leave the memory idle.
+  Upcoming upcoming[3] = {{}, {}, {}};
+  int64_t pitch = 0;
 };
 
 struct ScanStages {

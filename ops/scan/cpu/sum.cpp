@@ -67,9 +67,9 @@ template <class T, class Masking>
     Accumulator<T>* to = static_cast<Accumulator<T>*>(values) + i;
     if constexpr (std::is_same_v<T, uint8_t>) v &= 0xff;  // A product of bytes wraps.
     if constexpr (std::is_same_v<T, int32_t>) {
-      store(to, convert<int64_t>(convert<int32_t>(v)));
+      store_converted<int64_t>(to, convert<int32_t>(v));
     } else {
-      store(to, convert<Accumulator<T>>(v));
+      store_converted<Accumulator<T>>(to, v);
     }
   });
 }

@@ -38,14 +38,18 @@ class Sweeper {
  private:
   /// SIMD across the columns: each lane runs down one of them.
   [[gnu::flatten]] static void across(const Sweep& sweep) {
-    const auto [in, out, lines, rows, width, before_segment, before_tile, after_tile] = sweep;
+    const auto [in, out, lines, rows, width, before_segment, before_tile, after_tile, upcoming,
+                pitch] = sweep;
     const int64_t size = lines * rows * width;
+    const int64_t extent = (lines * rows - 1) * pitch + width;
     for (int64_t line = 0; line < size; line += rows * width) {
       // The last pack first, since it runs over into the others' columns.
       for (int64_t column = (width - 1) & -kValues; column >= 0; column -= kValues) {
         const Pack offset = get_or_identity(before_segment, column, width);
         Pack carry = get_or_identity(before_tile, column, width);
         for (int64_t row = 0, i = line + column; row < rows; ++row, i += width) {
+          for (const Upcoming& array : upcoming)
+            array.prefetch(place(line + row * pitch + column, extent));
           const Pack next = Op::combine(carry, get(in, i, size));
           put(out, i, size, Op::combine(offset, kExclusive ? carry : next));
           carry = next;
@@ -59,7 +63,8 @@ class Sweeper {
   /// another continues holds whole packs.
   template <int kWidth>
   [[gnu::flatten]] static void along(const Sweep& sweep) {
-    const auto [in, out, lines, rows, width, before_segment, before_tile, after_tile] = sweep;
+    const auto [in, out, lines, rows, width, before_segment, before_tile, after_tile, upcoming,
+                pitch] = sweep;
     const int64_t size = lines * rows * kWidth;
     const Pack offset = repeat_row<kWidth, 0>(get_or_identity(before_segment, 0, kWidth));
     const Pack start = repeat_row<kWidth, 0>(get_or_identity(before_tile, 0, kWidth));
@@ -67,6 +72,7 @@ class Sweeper {
     for (int64_t line = 0; line < size; line += rows * kWidth) {
       carry = start;
       for (int64_t i = line; i < line + rows * kWidth; i += kValues) {
+        for (const Upcoming& array : upcoming) array.prefetch(place(i, size));
         const Pack prefixes = scan_pack<kWidth>(get(in, i, size));
         const Pack running = Op::combine(carry, prefixes);
         put(out, i, size,

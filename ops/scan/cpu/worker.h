@@ -52,7 +52,7 @@ class Worker {
   static constexpr int64_t kTileBytes = 8192;
 
   void run_segment(const Segment& segment, const std::byte* before, std::byte* total, bool write);
-  void run_tile(int64_t start, Sweep sweep, bool write);
+  void run_tile(int64_t start, int64_t next, Sweep sweep, bool write);
 
   /// Where `count` values from `index` on start, in an array of `size`.
   int64_t place(int64_t index, int64_t count, int64_t size) const {
