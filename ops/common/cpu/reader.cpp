@@ -53,8 +53,8 @@ const void* Reader::read_block(int64_t start, int64_t rows, int64_t pitch, int64
     if (place == pitch && from.digits[0] + width <= operand_.sizes[0] &&
         from.digits[dim] + rows <= operand_.sizes[dim]) {
       if (operand_.strides[dim] == 1) {
-prefetch_runs(address(from.offset), width, operand_.strides[0] * size_, rows * size_);
-}
+        prefetch_runs(address(from.offset), width, operand_.strides[0] * size_, rows * size_);
+      }
       copy(from.offset, rows, operand_.strides[dim], width, buffer_.data());
       return buffer_.data();
     }
