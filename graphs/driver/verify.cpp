@@ -41,6 +41,13 @@ c10::IValue settled(const Run& run) {
   return run();
 }
 
+/// The name of a staged file would tell the user nothing.
+std::string without_name(const std::exception& error, const std::filesystem::path& staged) {
+  const std::string message = error.what();
+  const std::string name = staged.string() + ": ";
+  return message.starts_with(name) ? message.substr(name.size()) : message;
+}
+
 std::string describe_difference(const Difference& difference) {
   const std::string size = c10::str("by up to ", rounded(difference.max_error), " in values up to ",
                                     rounded(difference.max_reference));
@@ -116,17 +123,20 @@ class Verifier {
       accept(original, candidate);
       return true;
     } catch (const std::runtime_error& error) {
-      error_ = error.what();
+      error_ = without_name(error, rewritten_.staged());
       return false;
     }
   }
 
   void accept(const Job& original, const Job& candidate) {
-    if (!rewritten_.report().rewrites.empty()) {
+    verdict_.verified = true;
+    if (rewritten_.report().rewrites.empty()) return;
+    try {
       verdict_.latencies = time_calls({original.call(), candidate.call()},
                                       original.model().device(), options_.timing);
+    } catch (const ModelError& error) {  // A model that fills a cache can be called only so often.
+      verdict_.notes.push_back(c10::str("the model could not be timed (", error.what(), ")"));
     }
-    verdict_.verified = true;
   }
 
   void explain_mismatch() {
@@ -223,7 +233,8 @@ Verification verify(RewrittenFile& rewritten, const Options& options, Console& c
   try {
     load_script(staged, at::kCPU);
   } catch (const InputError& error) {
-    return {.failure = c10::str("the rewritten model does not load (", error.what(), ")")};
+    return {.failure =
+                c10::str("the rewritten model does not load (", without_name(error, staged), ")")};
   }
   return {.notes = {"no inputs were given, so nothing was verified"}};
 }

@@ -16,7 +16,9 @@ Value* build_scaled_swish(const Match& match) {
   Graph& graph = match.graph();
   Value* x = match["x"];
   Value* beta = match["beta"];
-  if (beta->type()->kind() == c10::TypeKind::TensorType) x = insert_promotion(x, beta);
+  // The executor reads a 0-d constant on the right of `*` as a number. On the left it stays a
+  // tensor.
+  if (match.nodes.back()->input(0) == beta) x = insert_promotion(x, beta);
   if (const std::optional<double> known = constant_number(beta)) {
     beta = graph.insertConstant(*known);
   } else if (beta->type()->kind() == c10::TypeKind::IntType) {
