@@ -1,0 +1,74 @@
+#include <gtest/gtest.h>
+
+#include "cpp_tests/graphs/passes/models.h"
+
+namespace hotops::testing {
+namespace {
+
+TEST(LinearPass, RewritesEveryProduct) {
+  expect_rewrites({
+      {"return torch.linear(x, self.w)", "linear"},
+      {"return torch.linear(x, self.w, self.b)", "linear+bias"},
+      {"return x @ y", "matmul"},
+      {"return x[0] @ y[0]", "matmul"},
+      {"return torch.mm(x, y)", "matmul"},
+      {"return torch.addmm(self.b, x, self.w)", "linear+bias"},
+      {"return torch.addmm(y, x, y)", "linear+bias"},
+      {"return torch.addmm(y, x, y, beta=2)", ""},
+      {"return torch.addmm(y, x, y, alpha=k)", ""},
+      {"return torch.mm(x, y, out=torch.empty_like(x))", ""},
+  });
+}
+
+TEST(LinearPass, FoldsInABias) {
+  expect_rewrites({
+      {"return x @ y + self.b", "matmul+bias"},
+      {"return self.b + x @ y", "matmul+bias"},
+      {"return x[0] @ y + y.double()", "matmul+bias"},
+      {"return x @ y + x + y", "matmul+bias"},
+      {"return torch.linear(x, self.w) + self.b", "matmul+bias"},
+      {"return torch.linear(x, self.w) + y", "linear"},
+      {"return torch.add(x @ y, y, alpha=2)", "matmul"},
+      {"return (x @ y).add_(y.double())", "matmul"},
+      {"return torch.relu(x @ y) + y", "matmul+relu"},
+      {"p = x @ y\nreturn p + p", "matmul"},
+  });
+}
+
+TEST(LinearPass, FoldsInAnActivation) {
+  expect_rewrites({
+      {"return torch.relu(x @ y + self.b)", "matmul+bias+relu"},
+      {"return torch.silu(torch.linear(x, self.w, self.b))", "linear+bias+swish"},
+      {"p = x @ y\nreturn p * torch.sigmoid(p)", "matmul+swish"},
+      {"return torch.gelu(x @ y)", "matmul+gelu"},
+      {"return torch.gelu((x @ y).view([2, 8]), approximate='tanh')", "matmul+gelu_tanh"},
+      {"return torch.silu_((x @ y).reshape([-1]))", "matmul+swish"},
+      {"p = x @ y\np.relu_()\nreturn p, p + 1", "matmul+relu"},
+      {"return torch.gelu(torch.relu(x @ y))", "matmul+relu"},
+      {"p = x @ y\nreturn p * torch.sigmoid(1.702 * p)", "matmul swish"},
+      {"p = x @ y\nreturn torch.relu(p), p", "matmul"},
+      {"p = x @ y\nq = p + 1\nreturn p.relu_(), q", "matmul"},
+      {"p = x @ y\nq = p.t()\nreturn p.relu_(), q", "matmul"},
+      {"p = x @ y\nreturn p.view([-1]).relu_(), p", "matmul"},
+  });
+}
+
+TEST(LinearPass, FoldsInAWrittenOutGeluAfterARealWeight) {
+  const std::string real = "p = torch.addmm(self.b, x, self.w).view([2, 2, 4])\n";
+  const auto tanh_form = [](const std::string& cubic) {
+    return "return 0.5 * p * (1.0 + torch.tanh(0.7978845608 * (p + " + cubic +
+           " * torch.pow(p, 3.0))))";
+  };
+  expect_rewrites({
+      {real + tanh_form("0.044715"), "linear+bias+gelu_tanh"},
+      {real + "return p * 0.5 * (1.0 + torch.erf(p / 1.4142135623730951))", "linear+bias+gelu"},
+      {real + "return p * (0.5 * (torch.erf(p * 0.7071067811865476) + 1))", "linear+bias+gelu"},
+      {real + tanh_form("0.0447"), "linear+bias"},
+      {real + tanh_form("0.044715") + ", p", "linear+bias"},
+      {real + "return p * 0.5 * (1.0 + torch.erf(p / 1.414))", "linear+bias"},
+      {"p = x @ y\n" + tanh_form("0.044715"), "matmul"},
+  });
+}
+
+}  // namespace
+}  // namespace hotops::testing

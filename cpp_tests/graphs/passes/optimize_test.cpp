@@ -1,0 +1,103 @@
+#include <gtest/gtest.h>
+
+#include "cpp_tests/graphs/passes/models.h"
+#include "hotops/optimize.h"
+
+namespace hotops::testing {
+namespace {
+
+using graphs::find_rewrites;
+using graphs::optimize;
+
+const char* const kEverything = "return torch.silu(x @ y) * (y * y.sigmoid()).cumsum(1)";
+
+std::string summary(const graphs::OptimizeReport& report) {
+  std::string text;
+  for (const auto& [pass, pattern, count] : report.rewrites) {
+    text += c10::str(pass, ": ", count, " ", pattern, "\n");
+  }
+  return text;
+}
+
+TEST(Optimize, ReportsWhatFindRewritesForetold) {
+  Module model = model_with(forward_source(kEverything));
+  const std::string foretold = summary(find_rewrites(model));
+  EXPECT_EQ(foretold,
+            "swish: 1 x * sigmoid(x)\ncumsum: 1 cumsum\nswiglu: 1 swish(gate) * up\n"
+            "linear: 1 matmul\n");
+  EXPECT_EQ(hotops_calls(saved_and_loaded(model)), "");
+  EXPECT_EQ(summary(optimize(model)), foretold);
+  EXPECT_EQ(hotops_calls(model), "matmul swish cumsum swiglu");
+  EXPECT_EQ(summary(optimize(model)), "");
+}
+
+TEST(Optimize, RunsOnlyTheNamedPasses) {
+  Module model = model_with(forward_source(kEverything));
+  EXPECT_THROW(optimize(model, {"linear", "conv"}), graphs::InputError);
+  EXPECT_EQ(hotops_calls(model), "");
+  optimize(model, {"linear", "cumsum"});
+  EXPECT_EQ(hotops_calls(model), "matmul+swish masked_cumsum");
+}
+
+TEST(Optimize, MakesTwoOperatorsOfThePipeline) {
+  expect_rewrites({{"h = x @ y\nreturn torch.cumsum(h * torch.sigmoid(h) * m, 1)",
+                    "matmul+swish masked_cumsum"}});
+}
+
+TEST(Optimize, TakesEffectOnAModuleThatHasRun) {
+  Module model = model_with(forward_source("return x * torch.sigmoid(x)"));
+  const torch::jit::Method forward = model.get_method("forward");
+  c10::IValue expected;
+  for (int i = 0; i < 3; ++i) expected = forward(forward_inputs(at::kFloat));
+
+  optimize(model);
+  expect_same(forward(forward_inputs(at::kFloat)), expected);
+  const std::string executed = torch::jit::lastExecutedOptimizedGraph()->toString();
+  EXPECT_NE(executed.find("hotops::swish"), std::string::npos) << executed;
+}
+
+TEST(Optimize, LeavesAClonedModuleAlone) {
+  const Module original = model_with(forward_source("return x @ y"));
+  Module clone = original.clone();
+  optimize(clone);
+  EXPECT_EQ(hotops_calls(clone), "matmul");
+  EXPECT_EQ(hotops_calls(original), "");
+}
+
+TEST(Optimize, FusesAcrossCallsAndInlinesNowhereElse) {
+  Module model = model_with(R"(
+def project(self, x):
+  return torch.linear(x, self.w, self.b)
+def activate(self, x, inplace: bool):
+  if inplace:
+    return torch.silu_(x)
+  return torch.silu(x)
+def block(self, x):
+  return self.activate(self.project(x), False)
+def forward(self, x):
+  return self.block(self.block(x))
+)");
+  optimize(model);
+  model = saved_and_loaded(model);
+  EXPECT_EQ(hotops_calls(model, "project"), "linear+bias");
+  EXPECT_EQ(hotops_calls(model, "activate"), "");
+  EXPECT_EQ(hotops_calls(model), "linear+bias+swish linear+bias+swish");
+  const std::string forward = model.get_method("forward").graph()->toString();
+  EXPECT_EQ(forward.find("hotops::"), std::string::npos) << forward;
+}
+
+TEST(Optimize, SeesAWriteInsideACall) {
+  Module model = model_with(R"(
+def bump(self):
+  self.b.detach().add_(1)
+def forward(self):
+  b = self.b
+  s = torch.sigmoid(b)
+  self.bump()
+  return b * s
+)");
+  EXPECT_EQ(summary(optimize(model)), "");
+}
+
+}  // namespace
+}  // namespace hotops::testing

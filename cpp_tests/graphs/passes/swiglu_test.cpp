@@ -1,0 +1,43 @@
+#include <gtest/gtest.h>
+
+#include "cpp_tests/graphs/passes/models.h"
+
+namespace hotops::testing {
+namespace {
+
+TEST(SwigluPass, RewritesEverySpellingOfTheGate) {
+  expect_rewrites({
+      {"return torch.silu(x) * y", "swiglu"},
+      {"return y * torch.silu(x)", "swiglu"},
+      {"return x * torch.sigmoid(x) * y", "swiglu"},
+      {"return torch.silu(x) * x", "swiglu"},
+      {"return torch.silu(x) * self.b", "swiglu"},
+      {"return torch.silu_(x + y) * y", "swiglu"},
+      {"gate, up = x.chunk(2, -1)\nreturn torch.silu(gate) * up", "swiglu"},
+      {"return torch.silu(torch.linear(x, self.w)) * torch.linear(y, self.w)",
+       "linear linear swiglu"},
+  });
+}
+
+TEST(SwigluPass, LeavesNearMissesAlone) {
+  expect_rewrites({
+      {"return torch.silu(x) * 2.0", ""},
+      {"return x * torch.sigmoid(1.702 * x) * y", "swish"},
+      {"s = torch.silu(x)\nreturn s * y, s", ""},
+      {"s = torch.silu(x)\nreturn s * s", ""},
+  });
+}
+
+TEST(SwigluPass, KeepsAnInPlaceSiluWhoseWriteCanBeSeen) {
+  expect_rewrites({
+      {"return torch.silu_(x) * y", ""},
+      {"return torch.silu_(x.t()) * y", ""},
+      {"return torch.silu_(torch.dropout(x, 0.5, False)) * y", ""},
+      {"g = x + y\nreturn torch.silu_(g) * y, g", ""},
+      {"g = x + y\nreturn torch.silu_(g) * g", ""},
+      {"g = x + y\nfor i in range(3):\n  y = torch.silu_(g) * y\nreturn y", ""},
+  });
+}
+
+}  // namespace
+}  // namespace hotops::testing
