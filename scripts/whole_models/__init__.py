@@ -1,0 +1,1 @@
+"""Benchmarks and checks of `hotops optimize` on whole models."""

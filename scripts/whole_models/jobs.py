@@ -1,0 +1,71 @@
+"""What one process of the benchmark does: get ready, wait for its turn, and measure."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import saved, zoo
+
+# The TorchScript executor profiles a first call and optimizes the second.
+WARMUP = 4
+
+
+def _build(name: str, options: argparse.Namespace) -> zoo.Example:
+    torch.set_grad_enabled(False)
+    torch.set_float32_matmul_precision("highest")
+    torch.manual_seed(0)
+    with torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu")):
+        model, inputs = getattr(zoo, name)(options.small)
+    return model.eval(), inputs
+
+
+def _median_ms(
+    models: list[Callable], inputs: saved.Inputs, rounds: int, wait_for_turn: Callable[[], None]
+) -> list[float]:
+    """Wall-clock time from an idle device to an idle device. The models take turns."""
+
+    def call_ms(model: Callable) -> float:
+        start = time.perf_counter()
+        model(*inputs)
+        if inputs[0].is_cuda:
+            torch.cuda.synchronize(inputs[0].device)
+        return 1e3 * (time.perf_counter() - start)
+
+    for model in models * WARMUP:
+        call_ms(model)
+    wait_for_turn()
+    for model in models * 2:  # Lets the clocks rise, and what others had queued drain.
+        call_ms(model)
+    times = [[call_ms(model) for model in models] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def torchscript(
+    name: str, options: argparse.Namespace, wait_for_turn: Callable[[], None]
+) -> dict[str, Any]:
+    model, inputs = _build(name, options)
+    pair = saved.optimize(model, inputs, options.keep / name)
+    before, after = _median_ms(
+        [pair.original, pair.optimized], inputs, options.iters, wait_for_turn
+    )
+    return {
+        "device": torch.cuda.get_device_name(inputs[0].device) if inputs[0].is_cuda else "cpu",
+        "torch": torch.__version__,
+        "inputs": [list(x.shape) for x in inputs],
+        "original_ms": before,
+        "optimized_ms": after,
+        "relative_error": saved.relative_error(pair.optimized(*inputs), pair.original(*inputs)),
+        "rewrites": pair.report["rewrites"],
+    }
+
+
+def compiled(
+    name: str, options: argparse.Namespace, wait_for_turn: Callable[[], None]
+) -> dict[str, Any]:
+    model, inputs = _build(name, options)
+    (compiled_ms,) = _median_ms([torch.compile(model)], inputs, options.iters, wait_for_turn)
+    return {"compiled_ms": compiled_ms}

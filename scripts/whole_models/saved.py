@@ -1,0 +1,64 @@
+"""Takes a model the way a user does: traced, saved, through `hotops optimize`, and loaded again."""
+
+import json
+import os
+import subprocess
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Inputs = tuple[torch.Tensor, ...]
+
+
+class FirstOutput(torch.nn.Module):
+    """A transformers model that takes tensors by position and returns one, so that it traces."""
+
+    def __init__(self, model: torch.nn.Module, *input_names: str) -> None:
+        super().__init__()
+        self.model = model
+        self.input_names = input_names
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.model(**dict(zip(self.input_names, inputs, strict=True)))[0]
+
+
+@dataclass
+class Optimized:
+    original: torch.jit.ScriptModule
+    optimized: torch.jit.ScriptModule
+    report: dict[str, Any]
+
+
+def optimize(model: torch.nn.Module, inputs: Inputs, stem: Path, *arguments: str) -> Optimized:
+    """Writes STEM.pt and STEM-optimized.pt. A trace holds its device, so they run only there."""
+    build = Path(os.environ["HOTOPS_BUILD_DIR"])
+    original, optimized = f"{stem}.pt", f"{stem}-optimized.pt"
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        torch.jit.trace(model.eval(), inputs, check_trace=False).save(original)
+        command = [
+            build / "bin/hotops",
+            "optimize",
+            original,
+            *arguments,
+            "-o",
+            optimized,
+            "--json",
+        ]
+        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr.strip() or f"hotops ended with {done.returncode}")
+        torch.ops.load_library(str(build / "lib/libhotops.so"))
+        return Optimized(
+            torch.jit.load(original), torch.jit.load(optimized), json.loads(done.stdout)
+        )
+
+
+def relative_error(result: torch.Tensor, reference: torch.Tensor) -> float:
+    def norm(x: torch.Tensor) -> float:
+        return float(torch.linalg.vector_norm(x, dtype=torch.float64))
+
+    return norm(result - reference) / norm(reference)
