@@ -43,6 +43,7 @@ class OnEachBuild : public ::testing::TestWithParam<Build> {
 };
 
 /// Declares `Suite` for use with TEST_P.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define HOTOPS_BUILD_SUITE(Suite)                                                            \
   using Suite = OnEachBuild;                                                                 \
   INSTANTIATE_TEST_SUITE_P(                                                                  \
@@ -51,6 +52,7 @@ class OnEachBuild : public ::testing::TestWithParam<Build> {
                         Build{"avx512", Isa::kAvx512},                                       \
                         Build{"wide", Isa::kBaseline, wide::gate_kernel, wide::sum_stages}), \
       ::testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 class ThreadCount {
  public:
