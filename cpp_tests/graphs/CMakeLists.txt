@@ -1,1 +1,17 @@
 add_subdirectory(passes)
+
+hotops_add_test(graphs_api_test SOURCES api_test.cpp LIBRARIES hotops::graphs)
+
+add_library(hotops_test_plugin MODULE plugin.cpp)
+target_link_libraries(hotops_test_plugin PRIVATE Libtorch::cpu)
+target_compile_options(hotops_test_plugin PRIVATE -O0)
+
+# The example in the manual, which graphs/tests/test_models.py runs.
+set(manual "${PROJECT_SOURCE_DIR}/docs/cpp.md")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${manual}")
+file(READ "${manual}" page)
+string(REGEX MATCH "```cpp\n([^`]*)```" example "${page}")
+file(CONFIGURE OUTPUT manual_example.cpp CONTENT "@CMAKE_MATCH_1@" @ONLY)
+add_executable(manual_example "${CMAKE_CURRENT_BINARY_DIR}/manual_example.cpp")
+target_link_libraries(manual_example PRIVATE hotops::graphs)
+target_compile_options(manual_example PRIVATE -O0)

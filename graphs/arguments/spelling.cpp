@@ -11,6 +11,7 @@
 
 #include "graphs/common/values.h"
 #include "graphs/tensor_files/formats.h"
+#include "hotops/outputs.h"
 #include "hotops/tensor_files.h"
 
 namespace hotops::graphs {
@@ -39,10 +40,10 @@ std::optional<c10::IValue> read_with_key(const std::string& text,
 }
 
 c10::IValue cast_file(const c10::IValue& content, c10::ScalarType dtype) {
-  if (content.isTensor()) return content.toTensor().to(dtype);
+  const bool spares_indices = c10::isFloatingType(dtype) && flatten(content).size() > 1;
   return map_tensors(content, [&](const at::Tensor& tensor) {
     const bool indices = c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
-    return indices && c10::isFloatingType(dtype) ? tensor : tensor.to(dtype);
+    return indices && spares_indices ? tensor : tensor.to(dtype);
   });
 }
 

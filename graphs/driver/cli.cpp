@@ -2,7 +2,6 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/version.h>
 #include <unistd.h>
 #include <CLI/CLI.hpp>
@@ -59,6 +58,12 @@ class CommandLine {
 
   /// Returns the exit status if there is nothing more to do.
   std::optional<int> parse(std::vector<std::string> words, std::ostream& out, Console& console) {
+    const std::function<bool(CLI::App*)> is_first = [&](CLI::App* command) {
+      return command->check_name(words[0]);
+    };
+    if (!words.empty() && !words[0].starts_with('-') && app_.get_subcommands(is_first).empty()) {
+      refuse("there is no command '", words[0], "'; see 'hotops --help'");
+    }
     for (std::string& word : words) {
       if (word.starts_with('[') && word.ends_with(']')) word += kBracketGuard;
     }
@@ -181,14 +186,9 @@ class CommandLine {
 
   void load_libraries() {
     if (libraries_.empty()) return;
-    const auto operator_names = [] {
-      std::set<std::string> names;
-      for (const auto& name : c10::Dispatcher::singleton().getAllOpNames()) names.insert(name.name);
-      return names;
-    };
-    const std::set<std::string> before = operator_names();
+    const std::set<std::string> before = registered_operators();
     for (const std::string& library : libraries_) load_library(library);
-    std::ranges::set_difference(operator_names(), before,
+    std::ranges::set_difference(registered_operators(), before,
                                 std::back_inserter(options_.loaded_operators));
   }
 

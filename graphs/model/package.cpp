@@ -1,6 +1,5 @@
 // AOTInductor packages: a compiled library per model, which takes and returns flat lists of
 // tensors.
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
@@ -59,8 +58,7 @@ PackageFacts read_facts(const Archive& archive, const std::string& method) {
       ++facts.operators[target.substr(0, target.find('.'))];
     }
   }
-  std::set<std::string> known;
-  for (const auto& name : c10::Dispatcher::singleton().getAllOpNames()) known.insert(name.name);
+  const std::set<std::string> known = registered_operators();
   for (const auto& [name, count] : facts.operators) {
     if (!known.contains(name)) facts.missing.push_back(name);
   }

@@ -1,11 +1,13 @@
 #include "graphs/model/runtime.h"
 
 #include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
 #include <elf.h>
 #include <glob.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "graphs/common/input_file.h"
@@ -80,6 +82,12 @@ void synchronize(c10::Device device) {
   if (device.is_cpu()) return;
   const c10::impl::VirtualGuardImpl backend(device.type());
   backend.synchronizeDevice(device.has_index() ? device.index() : backend.getDevice().index());
+}
+
+std::set<std::string> registered_operators() {
+  std::set<std::string> names;
+  for (const auto& name : c10::Dispatcher::singleton().getAllOpNames()) names.insert(name.name);
+  return names;
 }
 
 std::filesystem::path torch_library_folder() {

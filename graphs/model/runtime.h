@@ -5,6 +5,8 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 namespace hotops::graphs {
@@ -17,6 +19,9 @@ c10::Device choose_device(const std::optional<c10::Device>& wanted);
 
 /// Waits for all work on the device.
 void synchronize(c10::Device device);
+
+/// The names in the dispatcher, without overloads.
+std::set<std::string> registered_operators();
 
 /// Where libtorch's libraries were loaded from.
 std::filesystem::path torch_library_folder();

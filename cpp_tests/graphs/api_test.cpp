@@ -1,0 +1,142 @@
+// The graphs library as a C++ program uses it. graphs/tests covers the files that Python writes.
+#include <ATen/ops/ones.h>
+#include <ATen/ops/tensor.h>
+#include <c10/core/Event.h>
+#include <torch/csrc/jit/api/module.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <fstream>
+#include <thread>
+
+#include "cpp_tests/devices.h"
+#include "graphs/common/atomic_file.h"
+#include "hotops/bench.h"
+#include "hotops/inspect.h"
+#include "hotops/model.h"
+#include "hotops/outputs.h"
+#include "hotops/tensor_files.h"
+
+namespace hotops::graphs {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Folder {
+  Folder() { fs::create_directory(path); }
+  ~Folder() { fs::remove_all(path); }
+  const fs::path path = fs::temp_directory_path() / ("hotops-api-" + std::to_string(::getpid()));
+};
+
+fs::path save_model(const Folder& folder) {
+  torch::jit::Module module("Example");
+  module.register_parameter("w", at::tensor({1.0F, 2.0F, 3.0F}), /*is_buffer=*/false);
+  module.define(
+      "def forward(self, x, dim: int = 0):\n  return ops.hotops.cumsum(x * self.w, dim)\n");
+  module.save(folder.path / "model.pt");
+  return folder.path / "model.pt";
+}
+
+HOTOPS_DEVICE_SUITE(GraphsApi);
+
+TEST_P(GraphsApi, RunsASavedModelAndWritesItsResultInEachFormat) {
+  const Folder folder;
+  const Model model(save_model(folder), {.device = device()});
+  const c10::IValue result = model(model.bind({{"ones:3"}}));
+  EXPECT_EQ(result.toTensor().device().type(), device().type());
+  for (const char* name : {"y.npy", "y.npz", "y.safetensors", "y.pt"}) {
+    write_tensor_file(folder.path / name, result);
+    const std::vector<Output> outputs = flatten(read_tensor_file(folder.path / name));
+    ASSERT_EQ(outputs.size(), 1) << name;
+    EXPECT_TRUE(outputs[0].value.toTensor().equal(at::tensor({1.0F, 3.0F, 6.0F}))) << name;
+  }
+  EXPECT_THROW(model.bind({}), InputError);
+  EXPECT_THROW(model(model.bind({{"ones:4"}})), ModelError);
+}
+
+TEST_P(GraphsApi, OneModelServesSeveralThreads) {
+  const Folder folder;
+  const Model model(save_model(folder), {.device = device()});
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int i = 0; i < 4; ++i) {
+    threads.emplace_back([&model, i] {
+      const at::Tensor x = at::ones({3}, model.device()).mul(i);
+      for (int call = 0; call < 20; ++call) EXPECT_EQ(model({x}).toTensor()[2].item<int>(), 6 * i);
+    });
+  }
+}
+
+TEST_P(GraphsApi, TimingLeavesTheDeviceIdle) {
+  const at::Tensor x = at::ones({1 << 22}, device());
+  c10::Event done(device().type());
+  const Call call = [&] {
+    for (int i = 0; i < 20; ++i) x.cumsum(0);
+    if (x.is_cuda()) done.record(c10::impl::VirtualGuardImpl(at::kCUDA).getStream(x.device()));
+  };
+  EXPECT_GT(time_calls({call}, device(), {.warmup = 0, .iterations = 1})[0].median_ms, 0);
+  EXPECT_TRUE(done.query());
+}
+
+TEST(Timing, WarmsUpThenAlternatesWhichCallGoesFirst) {
+  std::string order;
+  const auto latencies = time_calls({[&] { order += 'a'; }, [&] { order += 'b'; }}, at::kCPU,
+                                    {.warmup = 1, .iterations = 3});
+  EXPECT_EQ(order, "ababbaab");
+  EXPECT_EQ(latencies.at(1).iterations, 3);
+}
+
+TEST(Profiling, SurvivesACallThatThrows) {
+  EXPECT_THROW(profile_call([] { throw ModelError("no"); }, at::kCPU), ModelError);
+  EXPECT_EQ(profile_call([] { at::ones({1000}); }, at::kCPU).peak_bytes, 4000);
+}
+
+TEST(Inspecting, ListsMethodsParametersAndOperators) {
+  const Folder folder;
+  const ModelInfo info = inspect(save_model(folder));
+  EXPECT_EQ(info.methods.at("forward"), "forward(x: Tensor, dim: int=0) -> Tensor");
+  EXPECT_EQ(info.parameters.at(0).name, "w");
+  EXPECT_EQ(info.operators.at("hotops::cumsum"), 1);
+}
+
+TEST_P(GraphsApi, ComparesFiniteElementsAndReportsTheRest) {
+  const auto mismatch = [](const c10::IValue& result, const c10::IValue& reference) {
+    return compare(result, reference).at(0).mismatch;
+  };
+  const auto floats = [](c10::ArrayRef<float> values) { return at::tensor(values).to(device()); };
+  const Difference near = compare(floats({3, 5, NAN, INFINITY}), floats({3, 4, NAN, INFINITY}))[0];
+  EXPECT_EQ(near.mismatch, "");
+  EXPECT_EQ(near.max_error, 1);
+  EXPECT_EQ(near.max_reference, 4);
+  EXPECT_DOUBLE_EQ(near.relative_error, 0.2);
+  EXPECT_EQ(mismatch(floats({NAN, INFINITY, 1}), floats({1, -INFINITY, 1})),
+            "NaN or infinity differs at 2 of 3 elements");
+  EXPECT_EQ(mismatch((int64_t{1} << 60) + 1, int64_t{1} << 60), "other integers at 1 of 1 element");
+  EXPECT_EQ(mismatch(floats({1}).to(at::kHalf), floats({1})),
+            "a tensor of float16[1] instead of a tensor of float32[1]");
+  EXPECT_EQ(mismatch("a", "b"), "the string 'a' instead of the string 'b'");
+  EXPECT_EQ(mismatch(c10::IValue(), c10::IValue()), "");
+  EXPECT_EQ(mismatch(c10::ivalue::Tuple::create(1), 1), "missing");
+}
+
+TEST(AtomicFiles, ReplaceTheOldFileOnlyOnCommit) {
+  const Folder folder;
+  const fs::path path = folder.path / "file";
+  const auto content = [](const fs::path& file) {
+    std::string word;
+    std::ifstream(file) >> word;
+    return word;
+  };
+  std::ofstream(path) << "old";
+  AtomicFile(path).stream() << "abandoned";
+  AtomicFile file(path);
+  file.stream() << "new";
+  EXPECT_EQ(content(file.staged()), "new");
+  EXPECT_EQ(content(path), "old");
+  file.commit();
+  EXPECT_EQ(content(path), "new");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path), {}), 1);
+}
+
+}  // namespace
+}  // namespace hotops::graphs

@@ -1,0 +1,81 @@
+"""One model per operator and a pipeline of the three, each beside its stock twin.
+
+    python graphs/examples/models.py FOLDER
+
+saves NAME.pt, which calls hotops, and NAME_stock.pt, which computes the same with stock operators.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD_DIR = Path(os.environ.get("HOTOPS_BUILD_DIR", ROOT / "build"))
+
+
+class MaskedCumsum(nn.Module):
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        return torch.ops.hotops.masked_cumsum(x, mask, 1)
+
+
+class StockMaskedCumsum(nn.Module):
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        return torch.cumsum(x * mask, 1)
+
+
+class Swish(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.hotops.swish(x)
+
+
+class StockSwish(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x * torch.sigmoid(x)
+
+
+class Matmul(nn.Module):
+    def forward(self, x: Tensor, w: Tensor) -> Tensor:
+        return torch.ops.hotops.matmul(x, w)
+
+
+class StockMatmul(nn.Module):
+    def forward(self, x: Tensor, w: Tensor) -> Tensor:
+        return x @ w
+
+
+class Pipeline(nn.Module):
+    def forward(self, x: Tensor, w: Tensor, mask: Tensor) -> Tensor:
+        hidden = torch.ops.hotops.matmul(x, w, activation="swish")
+        return torch.ops.hotops.masked_cumsum(hidden, mask, 1)
+
+
+class StockPipeline(nn.Module):
+    def forward(self, x: Tensor, w: Tensor, mask: Tensor) -> Tensor:
+        hidden = x @ w
+        return torch.cumsum(hidden * torch.sigmoid(hidden) * mask, 1)
+
+
+TWINS: dict[str, tuple[nn.Module, nn.Module]] = {
+    "masked_cumsum": (MaskedCumsum(), StockMaskedCumsum()),
+    "swish": (Swish(), StockSwish()),
+    "matmul": (Matmul(), StockMatmul()),
+    "pipeline": (Pipeline(), StockPipeline()),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Saves the example models as TorchScript.")
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.ops.load_library(BUILD_DIR / "lib" / "libhotops.so")
+    for name, (ours, stock) in TWINS.items():
+        torch.jit.script(ours).save(str(folder / f"{name}.pt"))
+        torch.jit.script(stock).save(str(folder / f"{name}_stock.pt"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""AOTInductor packages that call our operators run and bench like any model."""
+
+import io
+import json
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+
+class Model(torch.nn.Module):
+    def forward(self, x, extra, *, steps):
+        y = torch.ops.hotops.masked_cumsum(torch.ops.hotops.swish(x), extra["mask"], 1)
+        return {"y": y, "more": [y * steps + extra["offset"], None]}
+
+
+def inputs(rows, device):
+    x = torch.linspace(-1, 1, rows * 4, device=device).reshape(rows, 4)
+    return x, {"mask": x[0] > -0.9, "offset": x[1].clone()}
+
+
+def export(device):
+    shapes = {"x": {0: torch.export.Dim("rows")}, "extra": {"mask": None, "offset": None}}
+    return torch.export.export(
+        Model(), inputs(3, device), {"steps": 2}, dynamic_shapes=shapes | {"steps": None}
+    )
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_package_runs_benches_and_checks_its_inputs(hotops, program, device):
+    # One test, because compiling takes half a minute. The header is used once, so is not compiled.
+    torch._inductor.aoti_compile_and_package(
+        export(device),
+        package_path="model.pt2",
+        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.simdlen": 1},
+    )
+    x, extra = inputs(5, "cpu")
+    np.save("x.npy", x)
+    np.savez("extra.npz", offset=extra["offset"], mask=extra["mask"])
+    words = ["model.pt2", "x.npy", "extra.npz", "steps=null"]
+
+    subprocess.run([program, "run", *words, "-o", "y.pt"], check=True)
+    torch.testing.assert_close(torch.load("y.pt"), Model()(x, extra, steps=2))
+
+    command = [program, "bench", *words, "--iters", "3", "--json"]
+    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    assert report["device"].startswith(device)
+    assert {"hotops::swish", "hotops::masked_cumsum"} <= {op["name"] for op in report["operators"]}
+
+    info = hotops.json("inspect", "model.pt2")
+    assert info["operators"] == {"hotops::masked_cumsum": 1, "hotops::swish": 1}
+    assert info["methods"]["forward"].startswith("forward(arg0: Optional[Tensor], arg1: {mask: ")
+
+    for x_word, cause in [("ones:5x3", "float32[5, 3]"), ("x.npy:float64", "'arg0' is float64")]:
+        outcome = hotops("run", "model.pt2", x_word, *words[2:], "--device", device)
+        assert outcome.status == 1
+        assert "unmatched" in outcome.err
+        assert cause in outcome.err
+    assert "--method from: forward" in hotops.error("run", *words, "--method", "other")
+    if device == "cuda":
+        assert "was compiled for cuda" in hotops.error("run", *words, "--device", "cpu")
+
+    source = zipfile.ZipFile(io.BytesIO(Path("model.pt2").read_bytes()))
+    with zipfile.ZipFile("other.pt2", "w") as other:
+        for name in source.namelist():
+            other.writestr(name, source.read(name).replace(b"hotops::swish", b"absent::swish"))
+    assert "needs absent::swish" in hotops.error("run", "other.pt2")
+    assert hotops.json("inspect", "other.pt2")["missing"] == ["absent::swish"]
+
+
+def test_a_program_that_is_not_compiled_says_how_to_compile_it(hotops):
+    torch.export.save(export("cpu"), "model.pt2")
+    assert "aoti_compile_and_package" in hotops.error("run", "model.pt2")

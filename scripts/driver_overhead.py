@@ -1,0 +1,100 @@
+"""What the hotops command costs: loading a large tensor file, and calling a model."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import torch
+from torch import nn
+
+REPEATS = 5
+# A child starts with its parent's peak memory, so a small process stands in between.
+MEASURE = """import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10)"""
+
+
+class Count(nn.Module):
+    def forward(self, x: torch.Tensor) -> int:
+        return x.numel()
+
+
+def seconds_and_bytes(*command: str | Path) -> np.ndarray:
+    runs = [
+        subprocess.check_output([sys.executable, "-c", MEASURE, *command]) for _ in range(REPEATS)
+    ]
+    return np.array([run.split() for run in runs], dtype=float).min(axis=0)
+
+
+def measure_loading(driver: Path, folder: Path, size: int) -> None:
+    torch.jit.script(Count()).save(str(folder / "count.pt"))
+    command: list[str | Path] = [driver, "run", folder / "count.pt", "--device", "cpu"]
+    idle = seconds_and_bytes(*command, "ones:1")
+    array = np.ones(size // 4, np.float32)
+    np.save(folder / "x.npy", array)
+    safetensors.numpy.save_file({"x": array}, folder / "x.safetensors")
+    del array
+    numpy_seconds = min(timeit.repeat(lambda: np.load(folder / "x.npy"), number=1, repeat=REPEATS))
+    print(f"Loading {size / 2**30:g} GiB, above the idle driver; numpy.load: {numpy_seconds:.2f} s")
+    for name in ("x.npy", "x.safetensors"):
+        seconds, peak = seconds_and_bytes(*command, folder / name) - idle
+        ratios = f"{seconds / numpy_seconds:.2f}x numpy.load, memory {peak / size:.3f}x its size"
+        print(f"  {name:14} {seconds:.2f} s, {ratios}")
+
+
+def python_median_ms(path: Path, shape: tuple[int, int], device: str, calls: int) -> float:
+    model, x = torch.jit.load(path, device).eval(), torch.randn(shape, device=device)
+    times = []
+    with torch.inference_mode():
+        for _ in range(calls + 5):
+            start = time.perf_counter()
+            model(x)
+            if x.is_cuda:
+                torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+    return statistics.median(times[5:]) * 1e3
+
+
+def measure_calls(driver: Path, folder: Path) -> None:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    print(f"Median time per call on {device}, best of {REPEATS}")
+    for layers, rows, width, calls in [(1, 1, 8, 2000), (24, 8, 64, 500), (4, 256, 512, 50)]:
+        blocks = [
+            nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width)) for _ in range(layers)
+        ]
+        torch.jit.script(nn.Sequential(*blocks)).save(str(path := folder / "layers.pt"))
+        words = [
+            f"randn:{rows}x{width}",
+            f"--iters={calls}",
+            f"--threads={torch.get_num_threads()}",
+        ]
+        ours, python = [], []
+        for _ in range(REPEATS):
+            report = json.loads(subprocess.check_output([driver, "bench", path, *words, "--json"]))
+            ours.append(report["latency"]["median_ms"])
+            python.append(python_median_ms(path, (rows, width), device, calls))
+        case = f"{layers} x {width} wide, batch {rows}"
+        print(f"  {case:26} hotops bench {min(ours):.4f} ms, Python {min(python):.4f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("driver", type=Path, help="the hotops program")
+    parser.add_argument("--gib", type=float, default=2, help="the size of the tensor files")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        measure_loading(arguments.driver, Path(folder), int(arguments.gib * 2**30))
+        measure_calls(arguments.driver, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
