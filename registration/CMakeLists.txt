@@ -13,7 +13,7 @@ set_target_properties(hotops PROPERTIES EXPORT_NAME ops CXX_VISIBILITY_PRESET hi
 target_compile_options(hotops PRIVATE $<$<CONFIG:Release>:-O1>)
 # A program that only runs saved models names no symbol of ours, so --as-needed would drop us.
 target_link_options(hotops INTERFACE
-  "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:hotops>\" -Wl,--pop-state")
+  "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:hotops::ops>\" -Wl,--pop-state")
 
 # What the Python package checks before it loads the library.
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/share/hotops/build.json"
