@@ -16,8 +16,8 @@ hotops_graphs_sources(
   tensor_files/tensor_files.cpp)
 hotops_graphs_sources(
   model arguments/bind.cpp arguments/convert.cpp arguments/signature.cpp arguments/spelling.cpp
-  measure/profile.cpp measure/timing.cpp model/call_spec.cpp model/model.cpp model/package.cpp
-  model/runtime.cpp model/script_source.cpp)
+  measure/profile.cpp measure/timing.cpp model/call_spec.cpp model/libraries.cpp model/model.cpp
+  model/package.cpp model/runtime.cpp model/script_source.cpp)
 hotops_graphs_sources(
   torchscript model/script.cpp model/script_inspect.cpp model/script_method.cpp
   tensor_files/torch_save.cpp)

@@ -2,8 +2,12 @@ add_subdirectory(passes)
 
 hotops_add_test(graphs_api_test SOURCES api_test.cpp LIBRARIES hotops::graphs)
 
+# Linked as torch's extension builder links them: to the Python bindings too, where they exist.
 add_library(hotops_test_plugin MODULE plugin.cpp)
 target_link_libraries(hotops_test_plugin PRIVATE Libtorch::cpu)
+file(GLOB bindings "${Libtorch_ROOT_DIR}/lib/libtorch_python.so")
+target_link_options(hotops_test_plugin PRIVATE LINKER:--no-as-needed)
+target_link_libraries(hotops_test_plugin PRIVATE ${bindings})
 target_compile_options(hotops_test_plugin PRIVATE -O0)
 
 # The example in the manual, which graphs/tests/test_models.py runs.

@@ -1,6 +1,7 @@
 // The graphs library as a C++ program uses it. graphs/tests covers the files that Python writes.
 #include <ATen/ops/ones.h>
 #include <ATen/ops/tensor.h>
+#include <ATen/record_function.h>
 #include <c10/core/Event.h>
 #include <torch/csrc/jit/api/module.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 #include "hotops/bench.h"
 #include "hotops/inspect.h"
 #include "hotops/model.h"
+#include "hotops/optimize.h"
 #include "hotops/outputs.h"
 #include "hotops/tensor_files.h"
 
@@ -31,8 +33,8 @@ struct Folder {
 fs::path save_model(const Folder& folder) {
   torch::jit::Module module("Example");
   module.register_parameter("w", at::tensor({1.0F, 2.0F, 3.0F}), /*is_buffer=*/false);
-  module.define(
-      "def forward(self, x, dim: int = 0):\n  return ops.hotops.cumsum(x * self.w, dim)\n");
+  module.define("def forward(self, x, dim: int = 0):\n  return (x * self.w).cumsum(dim)\n");
+  optimize(module);  // Now it calls our operator.
   module.save(folder.path / "model.pt");
   return folder.path / "model.pt";
 }
@@ -91,12 +93,27 @@ TEST(Profiling, SurvivesACallThatThrows) {
   EXPECT_EQ(profile_call([] { at::ones({1000}); }, at::kCPU).peak_bytes, 4000);
 }
 
+TEST(Profiling, CountsOutermostOperatorsAndTheirRoutes) {
+  const Call call = [] {
+    RECORD_USER_SCOPE("outer");
+    for (int i = 0; i < 2; ++i) {
+      RECORD_FUNCTION("hotops::scan/cpu", std::vector<c10::IValue>());
+      at::ones({1});
+    }
+  };
+  const std::vector<OperatorCost> costs = profile_call(call, at::kCPU).operators;
+  ASSERT_EQ(costs.size(), 1);
+  EXPECT_EQ(costs[0].name, "outer");
+  EXPECT_EQ(costs[0].calls, 1);
+  EXPECT_EQ(costs[0].routes, std::vector<std::string>{"hotops::scan/cpu"});
+}
+
 TEST(Inspecting, ListsMethodsParametersAndOperators) {
   const Folder folder;
   const ModelInfo info = inspect(save_model(folder));
   EXPECT_EQ(info.methods.at("forward"), "forward(x: Tensor, dim: int=0) -> Tensor");
   EXPECT_EQ(info.parameters.at(0).name, "w");
-  EXPECT_EQ(info.operators.at("hotops::cumsum"), 1);
+  EXPECT_EQ(info.operators.at("hotops::masked_cumsum"), 1);
 }
 
 TEST_P(GraphsApi, ComparesFiniteElementsAndReportsTheRest) {

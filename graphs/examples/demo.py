@@ -59,6 +59,7 @@ def main() -> None:
     device = doctor["devices"][:2][-1]  # The first GPU, or else the CPU.
     large = device["name"] != "cpu" and device["memory_bytes"] >= LARGE_NEEDS_BYTES
     inputs = LARGE if large else SMALL
+    brief = ["--warmup=3", "--iters=5"] if device["name"] == "cpu" else []
 
     optimized = "pipeline_optimized.pt"
     words = ["optimize", "pipeline_stock.pt", *inputs["pipeline"], "-o", optimized]
@@ -67,7 +68,7 @@ def main() -> None:
     rows = [["model", "stock ms", "hotops ms", "speed-up", "difference", "routes"]]
     for model, name in [*((f"{name}.pt", name) for name in inputs), (optimized, "pipeline")]:
         words = ["bench", model, *inputs[name], "--against", f"{name}_stock.pt", "--json"]
-        rows.append(row(json.loads(run(driver, folder, *words))))
+        rows.append(row(json.loads(run(driver, folder, *words, *brief))))
 
     print(f"\nOn {device['name']} ({device['description']}); the models are in {folder}\n")
     for model, *figures, routes in rows:

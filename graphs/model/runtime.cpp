@@ -4,14 +4,12 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
-#include <elf.h>
 #include <glob.h>
 
 #include <algorithm>
 #include <mutex>
 
-#include "graphs/common/input_file.h"
-#include "hotops/model.h"
+#include "graphs/common/text.h"
 
 namespace hotops::graphs {
 namespace {
@@ -26,31 +24,6 @@ void load_nvrtc_from_wheels() {
     for (size_t i = 0; i < found.gl_pathc; ++i) ::dlopen(found.gl_pathv[i], RTLD_LAZY);
     ::globfree(&found);
   }
-}
-
-template <typename Record>
-Record read_elf_record(const InputFile& file, uint64_t table, uint64_t index = 0) {
-  Record record{};
-  ByteStream(file, table + index * sizeof record).read(&record, sizeof record);
-  return record;
-}
-
-/// The library's name for itself, or "". Refuses what would crash the dynamic linker.
-std::string checked_soname(const InputFile& file) {
-  if (!file.head().starts_with(ELFMAG "\2")) refuse("is not a 64-bit shared library");
-  const auto header = read_elf_record<Elf64_Ehdr>(file, 0);
-  for (int i = 0; i < header.e_shnum; ++i) {  // They come last, so this also finds a truncation.
-    const auto section = read_elf_record<Elf64_Shdr>(file, header.e_shoff, i);
-    if (section.sh_type != SHT_DYNAMIC) continue;
-    for (uint64_t j = 0; j < section.sh_size / sizeof(Elf64_Dyn); ++j) {
-      const auto entry = read_elf_record<Elf64_Dyn>(file, section.sh_offset, j);
-      if (entry.d_tag != DT_SONAME) continue;
-      const auto strings = read_elf_record<Elf64_Shdr>(file, header.e_shoff, section.sh_link);
-      const std::string name = ByteStream(file, strings.sh_offset + entry.d_un.d_val).text(64, "");
-      return name.substr(0, name.find('\0'));
-    }
-  }
-  return "";
 }
 
 }  // namespace
@@ -98,20 +71,6 @@ std::filesystem::path torch_library_folder() {
 
 void load_umbrella_library() {
   ::dlopen((torch_library_folder() / "libtorch.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
-}
-
-void load_library(const std::filesystem::path& path) {
-  reading(path, [&] {
-    // We link hotops, and a second copy would abort the process as it registers its operators.
-    if (checked_soname(InputFile(path)).starts_with("libhotops.so")) return;
-    load_umbrella_library();
-    if (::dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW) != nullptr) return;
-    const std::string reason = ::dlerror();
-    refuse("cannot load: ", reason,
-           reason.find("undefined symbol") == std::string::npos
-               ? ""
-               : "; it may need Python, or be built for another version of torch");
-  });
 }
 
 }  // namespace hotops::graphs
