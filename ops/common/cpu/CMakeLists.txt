@@ -19,7 +19,10 @@ add_library(
   hotops_cpu STATIC huge_pages.cpp isa.cpp reader.cpp threads.cpp ../../gate/cpu/gate.cpp
   ../../scan/cpu/engine.cpp ../../scan/cpu/scan.cpp ../../scan/cpu/worker.cpp)
 target_include_directories(hotops_cpu PUBLIC "${PROJECT_SOURCE_DIR}")
-target_link_libraries(hotops_cpu PRIVATE Libtorch::cpu OpenMP::OpenMP_CXX)
+# By flag: given the path of the system's libgomp, CMake warns that torch's own copy hides it. That
+# copy is the one to use, since its threads are torch's.
+target_compile_options(hotops_cpu PRIVATE ${OpenMP_CXX_FLAGS})
+target_link_libraries(hotops_cpu PRIVATE Libtorch::cpu ${OpenMP_CXX_FLAGS})
 set_target_properties(hotops_cpu PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 hotops_add_isa(baseline 16)
