@@ -1,6 +1,7 @@
 #include "graphs/passes/calls.h"
 
 #include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/passes/peephole.h>
 
@@ -13,6 +14,40 @@ namespace {
 GraphFunction* callee_of(Node* node) {
   const bool is_call = node->kind() == prim::CallFunction || node->kind() == prim::CallMethod;
   return is_call ? torch::jit::tryToGraphFunction(node) : nullptr;
+}
+
+std::vector<Node*> tensor_writes(Graph& graph) {
+  std::vector<Node*> nodes = all_nodes(graph);
+  std::erase_if(nodes, [](const Node* node) {
+    const c10::FunctionSchema* schema = node->maybeSchema();
+    return !schema || !schema->is_mutable() || node->outputs().empty() ||
+           node->output(0)->type()->kind() != c10::TypeKind::TensorType;
+  });
+  return nodes;
+}
+
+/// Folds constants and the branches that they decide, as the executor does before a first run.
+/// Meanwhile each write's result is printed, so that none is taken for dead code.
+void simplify(std::shared_ptr<Graph>& graph) {
+  const Symbol mark = Symbol::attr("keeps_a_write");
+  for (Node* write : tensor_writes(*graph)) {
+    write->owningGraph()->create(prim::Print, write->outputs(), 0)->i_(mark, 1)->insertAfter(write);
+  }
+  torch::jit::PeepholeOptimize(graph, /*disable_shape_peepholes=*/true);
+  torch::jit::ConstantPropagationImmutableTypes(graph);
+  for (Node* node : all_nodes(*graph)) {
+    if (node->hasAttribute(mark)) node->destroy();
+  }
+}
+
+/// Loading a model drops the writes that AliasDb finds unread, and so one that is read only through
+/// an undeclared alias. Behind a call, such a write was safe.
+bool loses_a_write_when_loaded(Graph& graph) {
+  const size_t writes = tensor_writes(graph).size();
+  if (writes == 0) return false;
+  const std::shared_ptr<Graph> loaded = graph.copy();
+  torch::jit::EliminateDeadCode(loaded);
+  return tensor_writes(*loaded).size() < writes;
 }
 
 struct CallOrder {
@@ -62,12 +97,9 @@ std::shared_ptr<Graph> inline_calls(Graph& graph,
     torch::jit::inlineCallTo(node, callee, body);
     inlined = true;
   }
-  if (inlined) {
-    // The executor takes these two steps too, before a first run.
-    torch::jit::PeepholeOptimize(copy, /*disable_shape_peepholes=*/true);
-    torch::jit::ConstantPropagationImmutableTypes(copy);
-  }
-  return copy;
+  if (!inlined) return copy;
+  simplify(copy);
+  return loses_a_write_when_loaded(*copy) ? graph.copy() : copy;
 }
 
 void replace_body(GraphFunction& function, std::shared_ptr<Graph> body) {

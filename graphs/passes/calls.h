@@ -21,7 +21,8 @@ std::vector<GraphFunction*> functions_of(GraphFunction& function);
 std::vector<GraphFunction*> functions_of(const torch::jit::Module& model);
 
 /// A copy of `graph` with each call replaced by the body that `body_of` gives, unless that is null,
-/// and with the branches that this decides, such as `if inplace`, folded away.
+/// and with the branches that this decides, such as `if inplace`, folded away. If that could lose a
+/// write, it is a plain copy.
 std::shared_ptr<Graph> inline_calls(Graph& graph,
                                     const std::function<Graph*(GraphFunction*)>& body_of);
 

@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <torch/csrc/jit/python/update_graph_executor_opt.h>
 
 #include "cpp_tests/graphs/passes/models.h"
 #include "hotops/optimize.h"
@@ -84,6 +85,26 @@ def forward(self, x):
   EXPECT_EQ(hotops_calls(model), "linear+bias+swish linear+bias+swish");
   const std::string forward = model.get_method("forward").graph()->toString();
   EXPECT_EQ(forward.find("hotops::"), std::string::npos) << forward;
+}
+
+TEST(Optimize, KeepsACallWhoseWriteWouldLookDeadOnceInlined) {
+  Module model = model_with(R"(
+def bump(self, x, wanted: bool):
+  if wanted:
+    x.add_(1)
+def project(self, x):
+  return x @ self.w
+def forward(self, x):
+  y = x.clone()
+  same = y.type_as(x)
+  self.bump(y, True)
+  return self.project(same).relu()
+)");
+  const torch::jit::GraphOptimizerEnabledGuard plain(false);
+  const c10::IValue x = forward_inputs(at::kFloat)[0];
+  const c10::IValue expected = saved_and_loaded(model).forward({x});
+  optimize(model);
+  expect_same(saved_and_loaded(model).forward({x}), expected);
 }
 
 TEST(Optimize, SeesAWriteInsideACall) {

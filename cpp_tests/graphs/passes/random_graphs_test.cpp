@@ -162,7 +162,7 @@ TEST_P(RandomGraphs, GiveTheSameResultsWritesAndGradients) {
   // The executor's own optimizer believes the schemas, and so miscompiles some of these programs.
   const torch::jit::GraphOptimizerEnabledGuard plain(false);
   const char* wanted = std::getenv("HOTOPS_TEST_PROGRAMS");
-  const uint32_t programs = wanted ? std::stoul(wanted) : 400;
+  const uint32_t programs = wanted ? std::stoul(wanted) : 600;
   std::map<std::string, int> programs_by_pattern;
   uint32_t differentiated = 0;
 
@@ -194,6 +194,7 @@ TEST_P(RandomGraphs, GiveTheSameResultsWritesAndGradients) {
     expect_same(gradients(rewritten, device()), expected);
     ++differentiated;
   }
+  if (HasFailure()) return;
   // A generator that had stopped producing the patterns would pass all of the above.
   EXPECT_EQ(programs_by_pattern.size(), 16);
   EXPECT_GT(differentiated, programs / 3);
