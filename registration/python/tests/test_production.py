@@ -169,7 +169,10 @@ def test_100_000_calls_leak_nothing(device):
                 forward_and_backward(call, inputs)
                 for arguments in [leaves] + [inputs] * 8:
                     call.ours(*arguments)
-        return heap_bytes(), torch.cuda.memory_allocated() if device == "cuda" else 0
+        if device == "cpu":
+            return heap_bytes(), 0
+        torch.cuda.synchronize()
+        return heap_bytes(), torch.cuda.memory_allocated()
 
     heap, gpu = memory_after(5_000)
     heap_after, gpu_after = memory_after(100_000)

@@ -65,6 +65,8 @@ def run_both(call, inputs):
 
 def assert_stock_or_close(ours, stock, exact, **tolerance):
     """A stock route gives stock's bits. Our own kernels answer to float64."""
+    if ours.dtype == torch.complex32:  # Few operators take it.
+        ours, stock, exact = map(widen, (ours, stock, exact))
     if not torch.isclose(ours, stock, rtol=0, atol=0, equal_nan=True).all():
         torch.testing.assert_close(ours, exact.to(ours.dtype), equal_nan=True, **tolerance)
 
