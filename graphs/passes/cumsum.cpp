@@ -1,6 +1,7 @@
 // cumsum becomes ours, and takes in the mask before it and the flips around it.
 #include <algorithm>
 
+#include "graphs/passes/effects.h"
 #include "graphs/passes/rule.h"
 
 namespace hotops::graphs::passes {
@@ -23,9 +24,10 @@ Value* insert_masked_scan(const Match& match, Value* x, Value* mask, bool drop_m
 /// A condition that is true where x is kept, or one that is true where it is dropped. The second
 /// is most often the negation of the first, which is then read directly.
 Pattern keeping() { return tensor("keep"); }
+Pattern negated() { return saved_for_backward(keeping()); }
 Pattern dropping() {
   return either(
-      {op(aten::eq, {keeping(), number(0)}), op(aten::logical_not, {keeping()}), tensor("drop")});
+      {op(aten::eq, {negated(), number(0)}), op(aten::logical_not, {negated()}), tensor("drop")});
 }
 
 Value* build_dropping_scan(const Match& match) {
@@ -67,7 +69,7 @@ std::vector<Rule> cumsum_rules() {
   const Pattern zero = either(
       {named("zero", number(0)), op(aten::zeros_like, {x, none(), none(), any(), any(), any()})});
   // `~` is a negation only of a bool. masked_fill takes nothing else, but `where` takes bytes too.
-  const Pattern filled = either({op(aten::bitwise_not, {keeping()}), dropping()});
+  const Pattern filled = either({op(aten::bitwise_not, {negated()}), dropping()});
   return {
       {"cumsum",
        op(aten::cumsum, {x, named("dim", typed(c10::IntType::get())), named("dtype", any())}),

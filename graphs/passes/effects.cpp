@@ -66,8 +66,9 @@ Values undeclared_aliases(Node* node) {
   return values;
 }
 
-bool may_write_to(Node* writer, Values values) {
-  Graph& graph = *writer->owningGraph();
+bool may_write_to(const std::vector<Node*>& writers, Values values) {
+  if (writers.empty()) return false;
+  Graph& graph = *writers.front()->owningGraph();
   const torch::jit::AliasDb aliases(graph.shared_from_this());
 
   std::vector<Values> groups;
@@ -81,7 +82,14 @@ bool may_write_to(Node* writer, Values values) {
   };
   while (std::erase_if(groups, absorb) > 0) {
   }
-  return aliases.writesToAlias(writer, torch::jit::ValueSet(values.begin(), values.end()));
+  const torch::jit::ValueSet reached(values.begin(), values.end());
+  return std::ranges::any_of(writers,
+                             [&](Node* node) { return aliases.writesToAlias(node, reached); });
+}
+
+bool is_in_loop(const Node* node) {
+  const Node* parent = node->owningBlock()->owningNode();
+  return parent && (parent->kind() == prim::Loop || is_in_loop(parent));
 }
 
 }  // namespace
@@ -100,6 +108,19 @@ bool allocates(const Node* node) {
          node->output()->type()->kind() == c10::TypeKind::TensorType;
 }
 
+Pattern saved_for_backward(Pattern pattern) {
+  return [pattern = std::move(pattern)](Value* value, Match& match) {
+    if (!pattern(value, match)) return false;
+    const Node* root = match.nodes.front();
+    std::vector<Node*> later_writers = all_nodes(match.graph());
+    std::erase_if(later_writers, [&, repeats = is_in_loop(root)](const Node* node) {
+      return node->owningGraph() != root->owningGraph() || !(repeats || node->isAfter(root)) ||
+             !(writes(node) || node->hasSideEffects());
+    });
+    return !may_write_to(later_writers, {value});
+  };
+}
+
 bool can_merge(const Match& match) {
   Node* root = match.nodes.front();
   Node* first = root;
@@ -113,7 +134,7 @@ bool can_merge(const Match& match) {
   for (Node* node = first; node != root; node = node->next()) {
     if (is_matched(match, node)) {
       already_read.insert(already_read.end(), node->inputs().begin(), node->inputs().end());
-    } else if (is_opaque(node) || (writes(node) && may_write_to(node, already_read))) {
+    } else if (is_opaque(node) || (writes(node) && may_write_to({node}, already_read))) {
       return false;
     }
   }

@@ -20,9 +20,9 @@ bool is_gated(const Value* value) {
 }  // namespace
 
 std::vector<Rule> swiglu_rules() {
-  const Pattern gate =
-      either({op(kSwish, {tensor("gate"), number(1)}), op(aten::silu, {tensor("gate")}),
-              op(aten::silu_, {named("gate", satisfying(is_scratch))})});
+  const Pattern saved = saved_for_backward(tensor("gate"));
+  const Pattern gate = either({op(kSwish, {saved, number(1)}), op(aten::silu, {saved}),
+                               op(aten::silu_, {named("gate", satisfying(is_scratch))})});
   return {
       {"swish(gate) * up", times(gate, named("up", satisfying(is_gated))), [](const Match& match) {
          return match.graph().insert(kSwiglu, {match["gate"], match["up"]});

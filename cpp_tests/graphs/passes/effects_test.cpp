@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "cpp_tests/graphs/passes/models.h"
+#include "hotops/optimize.h"
 
 namespace hotops::testing {
 namespace {
@@ -50,6 +51,19 @@ TEST(Effects, WritesElsewhereStandAndDoNotHinder) {
       {"s = torch.silu(x)\nu = torch.linear(x, self.w)\nu += self.b\nreturn s * u",
        "linear swiglu"},
   });
+}
+
+TEST(Effects, ALaterWriteDoesNotSpoilTheBackwardPass) {
+  for (const char* body : {"z = torch.silu(x) * self.w\nx.add_(1)\nreturn z",
+                           "z = self.w.masked_fill(~m, 0).cumsum(1)\nm.fill_(1)\nreturn z"}) {
+    const auto gradient = [&](bool rewrite) {
+      Module model = model_with(forward_source(body));
+      if (rewrite) graphs::optimize(model);
+      model.forward(forward_inputs(at::kFloat)).toTensor().sum().backward();
+      return model.attr("w").toTensor().grad();
+    };
+    expect_same(gradient(true), gradient(false));
+  }
 }
 
 TEST(Effects, RewritesStayInsideTheirBlock) {

@@ -185,13 +185,13 @@ TEST_P(RandomGraphs, GiveTheSameResultsWritesAndGradients) {
     } catch (const std::exception&) {
       continue;  // A write whose operand overlaps its target.
     }
-    expect_same(outcome(rewritten, device()), expected);
+    EXPECT_NO_THROW(expect_same(outcome(rewritten, device()), expected));
     try {
       expected = gradients(original, device());
     } catch (const std::exception&) {
       continue;
     }
-    expect_same(gradients(rewritten, device()), expected);
+    EXPECT_NO_THROW(expect_same(gradients(rewritten, device()), expected));
     ++differentiated;
   }
   if (HasFailure()) return;
