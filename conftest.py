@@ -5,10 +5,23 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.jit import _freeze, _script, _serialization, _trace
 
 BUILD_DIR = Path(os.environ.get("HOTOPS_BUILD_DIR", Path(__file__).parent / "build")).resolve()
 
 torch.ops.load_library(BUILD_DIR / "lib" / "libhotops.so")
+
+# torch 2.16 still runs TorchScript, but has no public names for making the files that tests need.
+for function in (
+    _script.script,
+    _trace.trace,
+    _trace.trace_module,
+    _freeze.freeze,
+    _freeze.optimize_for_inference,
+    _serialization.save,
+    _serialization.load,
+):
+    vars(torch.jit).setdefault(function.__name__, function)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.jit._script import script  # torch 2.16 has no public name for it.
 
 import hotops
 
@@ -15,7 +16,7 @@ assert Path(hotops.cmake_prefix_path, "lib/cmake/hotops/hotopsConfig.cmake").is_
 model = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.SiLU()).requires_grad_(False)
 x = torch.randn(3, 8)
 expected = model(x)
-torch.jit.script(hotops.patch(model)).save("model.pt")
+script(hotops.patch(model)).save("model.pt")
 np.save("x.npy", x.numpy())
 subprocess.run(["hotops", "run", "model.pt", "x.npy", "--device", "cpu", "-o", "y.npy"], check=True)
 torch.testing.assert_close(torch.from_numpy(np.load("y.npy")), expected)
