@@ -64,7 +64,7 @@ class Binder {
       : signature_(signature), parameters_(signature.arguments()), slots_(parameters_.size()) {}
 
   void add_word(const std::string& word) {
-    if (const auto content = read_spelled_file(word)) return add_file({*content}, word);
+    if (const auto content = read_spelled_file(word)) return add_file(*content, word);
     const std::string name = name_in(word);
     const std::string text = name.empty() ? word : word.substr(name.size() + 1);
     const auto content = name.empty() ? std::nullopt : read_spelled_file(text);
@@ -77,11 +77,13 @@ class Binder {
       const InputFile file(path);
       return parse_json(ByteStream(file).text(file.size(), "the JSON"));
     });
-    if (!is_container(json))
+    if (!is_container(json)) {
       refuse(path.string(), ": must hold a JSON array or object of arguments");
-    if (json.isGenericDict()) return add_file({json, path.parent_path()}, path);
-    for (const auto& item : entries(json))
-      unnamed_.push_back({{item.second, path.parent_path()}, ""});
+    }
+    for (const auto& [key, item] : entries(json)) {
+      const Given given{item, path.parent_path()};
+      key.isString() ? place(key.toStringRef(), given) : unnamed_.push_back({given, ""});
+    }
   }
 
   Arguments finish(c10::Device device) {
@@ -106,22 +108,21 @@ class Binder {
     std::string file;  ///< set if it is a file's whole content, which may be several arguments
   };
 
-  void add_file(const Given& given, const std::string& file) {
+  void add_file(const c10::IValue& content, const std::string& file) {
     const auto names_parameter = [&](const std::string& key) {
       return signature_.argumentIndexWithName(key).has_value();
     };
-    if (!given.value.isGenericDict() ||
-        !std::ranges::all_of(key_texts(given.value), names_parameter)) {
-      return unnamed_.push_back({given, file});
+    if (!content.isGenericDict() || !std::ranges::all_of(key_texts(content), names_parameter)) {
+      return unnamed_.push_back({{content}, file});
     }
-    const auto items = entries(given.value);
+    const auto items = entries(content);
     // {"x": tensor} for a parameter `x: Dict[str, Tensor]` is that dictionary.
     if (items.size() == 1 && items[0].second.isTensor()) {
-      const auto& parameter =
-          parameters_[*signature_.argumentIndexWithName(key_text(items[0].first))];
-      if (takes_whole(*parameter.type(), given.value)) return place(parameter.name(), given);
+      const std::string name = key_text(items[0].first);
+      const c10::Argument& parameter = parameters_[*signature_.argumentIndexWithName(name)];
+      if (takes_whole(*parameter.type(), content)) return place(name, {content});
     }
-    for (const auto& [key, item] : items) place(key_text(key), {item, given.folder});
+    for (const auto& [key, item] : items) place(key_text(key), {item});
   }
 
   void place(const std::string& name, const Given& given) {
@@ -147,12 +148,12 @@ class Binder {
       const bool by_position = !value.isGenericDict() || key == c10::str("arr_", i) ||
                                (items.size() == 1 && items[i].second.isTensor());
       if (by_position) {
-        place_unnamed({{items[i].second, unnamed.given.folder}, ""});
-      } else if (signature_.argumentIndexWithName(key)) {
-        place(key, {items[i].second, unnamed.given.folder});
+        place_unnamed({{items[i].second}, ""});
+      } else if (!signature_.argumentIndexWithName(key)) {
+        wrong_argument(unnamed.file, ": its entry '", key,
+                       "' is not a parameter (FILE#KEY picks one tensor)");
       } else {
-        wrong_argument(unnamed.file, ": its entry '", key, "' is not a parameter",
-                       unnamed.given.folder ? "" : " (FILE#KEY picks one tensor)");
+        place(key, {items[i].second});
       }
     }
   }

@@ -19,16 +19,22 @@ namespace {
 using Converted = std::optional<c10::IValue>;  // Nothing if the value is not of the type.
 using Kind = c10::TypeKind;
 
-bool append_numbers(const c10::IValue& value, c10::IntArrayRef shape,
-                    std::vector<c10::Scalar>& to) {
+bool is_real(const c10::IValue& value) { return value.isScalar() && !value.isComplexDouble(); }
+
+void append_numbers(const c10::IValue& value, c10::IntArrayRef shape, const std::string& name,
+                    std::vector<c10::Scalar>& numbers) {
   if (shape.empty()) {
-    if (value.isScalar() && !value.isComplexDouble()) to.push_back(value.toScalar());
-    return value.isScalar() && !value.isComplexDouble();
+    if (!is_real(value)) wrong_argument("'", name, "' must be a number, not ", describe(value));
+    return numbers.push_back(value.toScalar());
   }
   const auto rows = elements(value);
-  return rows && std::ssize(*rows) == shape[0] && std::ranges::all_of(*rows, [&](const auto& row) {
-           return append_numbers(row, shape.slice(1), to);
-         });
+  if (!rows || std::ssize(*rows) != shape[0]) {
+    wrong_argument("'", name, "' must be a list of ", shape[0], " like the first, not ",
+                   describe(value));
+  }
+  for (size_t i = 0; i < rows->size(); ++i) {
+    append_numbers((*rows)[i], shape.slice(1), name + "." + std::to_string(i), numbers);
+  }
 }
 
 template <typename T>
@@ -39,14 +45,15 @@ at::Tensor tensor_from(const std::vector<c10::Scalar>& numbers, c10::IntArrayRef
 }
 
 /// Nested lists of numbers, with the dtype that torch.tensor would choose.
-std::optional<at::Tensor> literal_tensor(const c10::IValue& value) {
+std::optional<at::Tensor> literal_tensor(const c10::IValue& value, const std::string& name) {
+  if (!is_real(value) && !elements(value)) return std::nullopt;
   std::vector<int64_t> shape;
   for (auto row = elements(value); row;
        row = row->empty() ? std::nullopt : elements(row->front())) {
     shape.push_back(std::ssize(*row));
   }
   std::vector<c10::Scalar> numbers;
-  if (!append_numbers(value, shape, numbers)) return std::nullopt;
+  append_numbers(value, shape, name, numbers);
   if (numbers.empty() || std::ranges::any_of(numbers, &c10::Scalar::isFloatingPoint)) {
     return tensor_from<double>(numbers, shape).to(at::kFloat);
   }
@@ -92,10 +99,7 @@ class Converter {
       if (named) return Converter(std::nullopt, device_).convert(*named, type, name);
       if (c10::TensorType::get()->isSubtypeOf(*type)) refuse_spelling(*folder_ / text);
     }
-    wrong_argument("'", name, "' must be ", type_text(*type), ", not ", describe(value),
-                   type->kind() == Kind::TensorType && value.isList()
-                       ? " that is ragged or holds more than numbers"
-                       : "");
+    wrong_argument("'", name, "' must be ", type_text(*type), ", not ", describe(value));
   }
 
  private:
@@ -103,7 +107,7 @@ class Converter {
                     const std::string& name) const {
     switch (type->kind()) {
       case Kind::TensorType: {
-        const auto tensor = value.isTensor() ? value.toTensor() : literal_tensor(value);
+        const auto tensor = value.isTensor() ? value.toTensor() : literal_tensor(value, name);
         return tensor ? Converted(tensor->to(device_)) : std::nullopt;
       }
       case Kind::BoolType:

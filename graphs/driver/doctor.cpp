@@ -111,8 +111,9 @@ Json settings() {
     for (const char* prefix :
          {"HOTOPS_", "ATEN_", "OMP_NUM_THREADS=", "CUDA_VISIBLE_DEVICES=", "THP_MEM_",
           "NVIDIA_TF32_", "TORCH_ALLOW_TF32", "PYTORCH_ALLOC_", "PYTORCH_CUDA_"}) {
-      if (text.starts_with(prefix))
+      if (text.starts_with(prefix)) {
         found[text.substr(0, text.find('='))] = text.substr(text.find('=') + 1);
+      }
     }
   }
   return found;

@@ -45,8 +45,9 @@ void print_weights(const char* title, const std::vector<Weight>& weights, Consol
     const uint64_t count = c10::multiply_integers(weight.shape);
     values += count;
     bytes += count * c10::elementSize(weight.dtype);
-    if (rows.size() < kWeightsShown)
+    if (rows.size() < kWeightsShown) {
       rows.push_back({weight.name, describe(weight.dtype, weight.shape)});
+    }
   }
   console.line(title, ": ", counted(weights.size(), "tensor"), ", ", counted(values, "value"), ", ",
                byte_size(bytes));

@@ -38,6 +38,8 @@ c10::TypePtr type_of(const Tree& tree, const c10::TypePtr& leaf) {
   if (tree.kind == Tree::Kind::kLeaf) return leaf;
   std::vector<c10::TypePtr> types;
   std::vector<std::string> names;
+  types.reserve(tree.children.size());
+  names.reserve(tree.keys.size());
   for (const Tree& child : tree.children) types.push_back(type_of(child, leaf));
   for (const c10::IValue& key : tree.keys) names.push_back(key_text(key));
   return tree.kind == Tree::Kind::kDict

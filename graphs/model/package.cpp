@@ -87,12 +87,14 @@ c10::IValue call_package(torch::inductor::AOTIModelPackageLoader& loader, const 
     return spec.result(loader.run(inputs));
   } catch (const std::exception& error) {
     // The library prints its reason to standard error, and returns only a status.
-    if (cause(error).find("API call failed") == std::string::npos) throw;
+    const bool printed = cause(error).find("API call failed") != std::string::npos;
     std::vector<std::string> given;
     given.reserve(inputs.size());
-    for (const at::Tensor& input : inputs)
+    for (const at::Tensor& input : inputs) {
       given.push_back(describe(input.scalar_type(), input.sizes()));
-    throw ModelError(c10::str("see the package's message above; it got ", listing(given),
+    }
+    throw ModelError(c10::str(printed ? "see the message above" : cause(error),
+                              "; the package got ", listing(given),
                               ", and takes only the dtypes and shapes that it was exported for, "
                               "with null for each argument that was no tensor"));
   }

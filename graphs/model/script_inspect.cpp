@@ -65,8 +65,9 @@ class OutlineReader {
     std::string record = type.prefix();
     std::ranges::replace(record, '.', '/');
     record = "code/" + record + ".py";
-    if (!files_.contains(record))
+    if (!files_.contains(record)) {
       files_[record] = archive_.has(record) ? archive_.text(record) : "";
+    }
     return source::class_code(files_[record], type.name());
   }
 

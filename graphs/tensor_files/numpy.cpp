@@ -123,8 +123,9 @@ void swap_bytes(const at::Tensor& tensor, size_t width) {
 /// Torch has no long double, so NumPy's is rounded to double.
 at::Tensor read_long_doubles(ByteStream& stream, NpyHeader header, bool complex) {
   static_assert(sizeof(long double) == sizeof(c10::complex<double>));
-  if (complex)
+  if (complex) {
     header.shape.insert(header.fortran_order ? header.shape.begin() : header.shape.end(), 2);
+  }
   at::Tensor raw = read_raw(stream, at::kComplexDouble, header.shape, header.fortran_order);
   if (header.descr[0] == '>') swap_bytes(raw, sizeof(long double));
   if (complex && header.fortran_order) raw = raw.movedim(0, -1).contiguous();

@@ -145,12 +145,15 @@ def test_a_file_of_named_tensors_fills_a_dictionary(hotops, typed, names):
         (["1", "2", "2.5"], "'k' must be int, not 2.5"),
         (["1", "2", "true"], "'k' must be int, not True"),
         (["1", "2", "ones:3"], "'k' must be int, not a tensor of float32[3]"),
-        (["[[1], [2, 3]]", "2"], "ragged"),
+        (["[[1], [2, 3]]", "2"], "'x.1' must be a list of 1 like the first, not a list of 2"),
+        (["[[1, null]]", "2"], "'x.0.1' must be a number, not None"),
+        (["--inputs", "extra.json"], "there is no parameter 'note'"),
         (["extra.npz"], "its entry 'labels' is not a parameter (FILE#KEY picks one tensor)"),
     ],
 )
 def test_a_wrong_argument_shows_the_signature(hotops, model, words, cause):
     np.savez("extra.npz", x=1, y=2, labels=3)
+    Path("extra.json").write_text('{"x": 1, "y": 2, "note": ""}')
     message = hotops.error("run", model, *words)
     assert cause in message
     assert SIGNATURE in message
