@@ -25,7 +25,7 @@ inline Tensor activate(const Tensor& x, ops::Activation activation) {
 
 /// `kDim` is the dim of the right operand that becomes the result's columns.
 template <class Op, auto kStock, int64_t kDim>
-struct Product
+struct Product  // NOLINT(bugprone-crtp-constructor-accessibility): no object is ever made.
     : Operator<Op, Tensor(const Tensor&, const Tensor&, const OptionalTensor&, std::string_view)> {
   static constexpr int64_t kColumnDim = kDim;
   static constexpr auto stock = product_kernel<kStock>;

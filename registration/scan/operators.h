@@ -31,7 +31,7 @@ struct Cumsum : Operator<Cumsum, Tensor(const Tensor&, int64_t, OptionalDtype, b
 };
 
 template <class Op>
-struct MaskedScan
+struct MaskedScan  // NOLINT(bugprone-crtp-constructor-accessibility): no object is ever made.
     : Operator<Op, Tensor(const Tensor&, const Tensor&, int64_t, OptionalDtype, bool, bool, bool)> {
   static Tensor with(const Tensor& x, const Tensor& mask, int64_t dim,
                      const ops::ScanOptions& options) {
