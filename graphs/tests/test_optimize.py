@@ -9,6 +9,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.jit._async import fork, wait
+from torch.jit._script import interface
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
@@ -171,7 +173,7 @@ def test_methods_state_extra_files_and_training_survive(optimize):
     assert_close(fast.state_dict(), model.state_dict())
 
 
-@torch.jit.interface
+@interface
 class Layer(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         pass
@@ -211,9 +213,9 @@ class Indirect(nn.Module):
         self.hooked.register_forward_hook(swish_hook)
 
     def forward(self, x):
-        future = torch.jit.fork(swish, x)
+        future = fork(swish, x)
         y = project(self.hooked(self.layer(x)), x, x[0]).relu()
-        return Totals(0).of(y) + project(torch.jit.wait(future), x, None)
+        return Totals(0).of(y) + project(wait(future), x, None)
 
 
 def test_functions_classes_forks_interfaces_and_hooks_are_reached(optimize):

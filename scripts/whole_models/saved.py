@@ -10,6 +10,10 @@ from typing import Any
 
 import torch
 
+# Newer releases of torch no longer export these from torch.jit.
+from torch.jit._serialization import load
+from torch.jit._trace import trace
+
 Inputs = tuple[torch.Tensor, ...]
 
 
@@ -27,8 +31,8 @@ class FirstOutput(torch.nn.Module):
 
 @dataclass
 class Optimized:
-    original: torch.jit.ScriptModule
-    optimized: torch.jit.ScriptModule
+    original: torch.nn.Module
+    optimized: torch.nn.Module
     report: dict[str, Any]
 
 
@@ -38,7 +42,7 @@ def optimize(model: torch.nn.Module, inputs: Inputs, stem: Path, *arguments: str
     original, optimized = f"{stem}.pt", f"{stem}-optimized.pt"
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        torch.jit.trace(model.eval(), inputs, check_trace=False).save(original)
+        trace(model.eval(), inputs, check_trace=False).save(original)
         command = [
             build / "bin/hotops",
             "optimize",
@@ -52,9 +56,7 @@ def optimize(model: torch.nn.Module, inputs: Inputs, stem: Path, *arguments: str
         if done.returncode:
             raise RuntimeError(done.stderr.strip() or f"hotops ended with {done.returncode}")
         torch.ops.load_library(str(build / "lib/libhotops.so"))
-        return Optimized(
-            torch.jit.load(original), torch.jit.load(optimized), json.loads(done.stdout)
-        )
+        return Optimized(load(original), load(optimized), json.loads(done.stdout))
 
 
 def relative_error(result: torch.Tensor, reference: torch.Tensor) -> float:
