@@ -8,6 +8,8 @@ namespace hotops::ops {
 
 enum class Dtype : uint8_t { kBool, kUint8, kInt32, kInt64, kHalf, kBFloat16, kFloat, kDouble };
 
+constexpr bool is_floating(Dtype dtype) { return dtype >= Dtype::kHalf; }
+
 constexpr int size_of(Dtype dtype) {
   constexpr std::array kSizes{1, 1, 4, 8, 2, 2, 4, 8};
   return kSizes[static_cast<int>(dtype)];

@@ -1,19 +1,122 @@
 #include "ops/gate/gate.h"
 
+#include <ATen/TensorIterator.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
+#include <array>
+#include <initializer_list>
+
+#include "ops/common/cpu/huge_pages.h"
+#include "ops/common/device.h"
+#include "ops/common/route.h"
+#include "ops/common/tensors.h"
+#include "ops/gate/cpu/gate.h"
 #include "ops/gate/stock.h"
+#if HOTOPS_WITH_CUDA
+#include "ops/gate/cuda/gate.h"
+#endif
 
 namespace hotops::ops {
+namespace {
 
-at::Tensor swish(const at::Tensor& x, double beta) { return stock::swish(x, beta); }
+using Inputs = std::initializer_list<const at::Tensor*>;
+using Results = std::array<at::Tensor, 2>;
+
+/// Plain tensors of one floating dtype, on one device that has kernels.
+bool kernels_take(Inputs inputs) {
+  const at::Tensor& first = **inputs.begin();
+  const std::optional<Dtype> dtype = kernel_dtype(first.scalar_type());
+  return dtype && is_floating(*dtype) &&
+         std::ranges::all_of(inputs,
+                             [&](const at::Tensor* input) {
+                               return is_plain(*input) && input->numel() > 0 &&
+                                      input->dtype() == first.dtype() &&
+                                      input->device() == first.device();
+                             }) &&
+         (first.is_cpu() || gpu_of(first.device()).has_kernels);
+}
+
+bool is_expanded(const at::Tensor& tensor) {
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    if (tensor.stride(d) == 0) return true;
+  }
+  return false;
+}
+
+void launch(const GateProblem& problem, const at::Tensor& result) {
+  if (result.is_cpu()) {
+    HOTOPS_ROUTE(kGateCpu);
+    for (int k = 0; k < result_count(problem.gate); ++k)
+      cpu::advise_huge_pages(problem.results[k], result.nbytes());
+    cpu::gate(problem);
+  } else {
+#if HOTOPS_WITH_CUDA
+    HOTOPS_ROUTE(kGateCuda);
+    const c10::DeviceGuard on_device(result.device());
+    check_launch(cuda::gate(problem, current_stream(result.device())), routes::kGateCuda);
+#endif
+  }
+}
+
+/// Empty where the call is stock's to make.
+std::optional<Results> run(Gate gate, Inputs inputs, double beta = 1.0) {
+  if (!kernels_take(inputs)) return std::nullopt;
+  // The iterator broadcasts, and lays the results out, exactly as stock's element-wise operators
+  // do.
+  const int results = result_count(gate);
+  at::TensorIteratorConfig config;
+  for (int k = 0; k < results; ++k) config.add_owned_output(at::TensorBase());
+  for (const at::Tensor* input : inputs) config.add_borrowed_const_input(*input);
+  const at::TensorIterator iterator = config.build();
+
+  GateProblem problem{.gate = gate, .count = iterator.numel(), .beta = beta, .inputs = {}};
+  const Dtype dtype = *kernel_dtype(iterator.dtype());
+  for (int k = 0; k < input_count(gate); ++k) {
+    Operand& operand = problem.inputs[k] = {.data = iterator.data_ptr(results + k), .dtype = dtype};
+    for (int d = 0; d < iterator.ndim(); ++d) {
+      if (!append_dim(operand, iterator.shape()[d],
+                      iterator.strides(results + k)[d] / size_of(dtype)))
+        return std::nullopt;
+    }
+  }
+  Results out;
+  for (int k = 0; k < results; ++k) {
+    out[k] = iterator.output(k);
+    problem.results[k] = iterator.data_ptr(k);
+  }
+  launch(problem, out[0]);
+  return out;
+}
+
+}  // namespace
+
+at::Tensor swish(const at::Tensor& x, double beta) {
+  if (const auto results = run(Gate::kSwish, {&x}, beta)) return (*results)[0];
+  HOTOPS_ROUTE(kGateStock);
+  return stock::swish(x, beta);
+}
 
 at::Tensor swish_backward(const at::Tensor& grad, const at::Tensor& x, double beta) {
+  if (const auto results = run(Gate::kSwishBackward, {&x, &grad}, beta)) return (*results)[0];
+  HOTOPS_ROUTE(kGateStock);
   return stock::swish_backward(grad, x, beta);
 }
 
-at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up) { return stock::swiglu(gate, up); }
+at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up) {
+  // Stock's product takes its layout from swish(gate), which is dense even where gate is expanded.
+  if (is_plain(gate) && !is_expanded(gate)) {
+    if (const auto results = run(Gate::kSwiglu, {&gate, &up})) return (*results)[0];
+  }
+  HOTOPS_ROUTE(kGateStock);
+  return swish(gate, 1.0).mul(up);
+}
 
 std::tuple<at::Tensor, at::Tensor> swiglu_backward(const at::Tensor& grad, const at::Tensor& gate,
                                                    const at::Tensor& up) {
+  if (const auto results = run(Gate::kSwigluBackward, {&gate, &up, &grad}))
+    return {(*results)[0], (*results)[1]};
+  HOTOPS_ROUTE(kGateStock);
   return stock::swiglu_backward(grad, gate, up);
 }
 

@@ -12,9 +12,9 @@ enum class MaskPlace : uint8_t { kNone, kBeforeScan, kAfterScan };
 /// The result is a non-empty contiguous (outer, length, inner) array, scanned along `length`.
 ///
 /// x -> result is one of: T -> T for half, bfloat16, float, double, int32 and int64; bool, uint8 or
-/// int32 -> int64. The mask is bool, uint8 or of x's dtype. An int32 x that is summed to int64
-/// takes only a bool mask or a dropping one, as other products would have to wrap first. A mask
-/// after the scan needs a floating-point x. `x.data` may be `result`, if x is dense.
+/// int32 -> int64. The mask is bool, uint8 or of x's dtype. An integer product wraps in
+/// the dtype of x. A mask after the scan needs a floating-point x. `x.data` may be `result`, if x
+/// is dense.
 struct ScanProblem {
   int64_t outer = 1;
   int64_t length = 1;

@@ -1,21 +1,170 @@
 #include "ops/scan/scan.h"
 
+#include <ATen/ExpandUtils.h>
+#include <ATen/native/TypeProperties.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/util/accumulate.h>
+
+#include "ops/common/cpu/huge_pages.h"
+#include "ops/common/device.h"
+#include "ops/common/route.h"
+#include "ops/common/tensors.h"
+#include "ops/scan/cpu/scan.h"
+#include "ops/scan/cuda/plan.h"
+#include "ops/scan/route.h"
 #include "ops/scan/stock.h"
+#if HOTOPS_WITH_CUDA
+#include "ops/scan/cuda/scan.h"
+#endif
 
 namespace hotops::ops {
+namespace {
+
+/// One call, worked out as far as its route.
+class Scan {
+ public:
+  /// Without a mask, `mask` is x.
+  Scan(const at::Tensor& x, const at::Tensor& mask, MaskPlace place, int64_t dim,
+       const ScanOptions& options)
+      : x_(x) {
+    if (!is_plain(x) || !is_plain(mask) || x.is_complex() || mask.is_complex()) return;
+    sizes_ = at::infer_size_dimvector(x.sizes(), mask.sizes());
+    if (c10::multiply_integers(sizes_) == 0) return;
+    fold_around(c10::maybe_wrap_dim(dim, static_cast<int64_t>(sizes_.size())));
+
+    using at::native::update_result_type_state;
+    const bool promotes = place != MaskPlace::kNone && !options.drop_masked;
+    const c10::ScalarType product = promotes ? at::native::result_type(update_result_type_state(
+                                                   mask, update_result_type_state(x, {})))
+                                             : x.scalar_type();
+    const c10::ScalarType summed = place == MaskPlace::kAfterScan ? x.scalar_type() : product;
+    dtype_ = options.dtype.value_or(c10::isIntegralType(summed, /*includeBool=*/true) ? c10::kLong
+                                                                                      : summed);
+
+    const bool together = x.device() == mask.device();
+    ScanCall call{.on_cpu = x.is_cpu(),
+                  .gpu = gpu_of(x.device()),
+                  .product = kernel_dtype(product),
+                  .result = kernel_dtype(dtype_),
+                  .mask_place = place,
+                  .drop_masked = options.drop_masked};
+    call.x = read(x, problem_.x);
+    if (place != MaskPlace::kNone && together) call.mask = read(mask, problem_.mask);
+    route_ = choose_route(call);
+    if (route_ != ScanRoute::kFused) return;
+
+    problem_.result_dtype = *call.result;
+    problem_.mask_place = place;
+    problem_.drop_masked = options.drop_masked;
+    problem_.reverse = options.reverse;
+    problem_.exclusive = options.exclusive;
+    if (x.is_cpu()) return;
+    plan_ = cuda::plan_scan(problem_, call.gpu);
+    // A tile without a mask beside it fits on every GPU.
+    if (plan_.shared_bytes + cuda::kScanStaticSharedBytes > call.gpu.shared_bytes)
+      route_ = ScanRoute::kConvertFirst;
+  }
+
+  ScanRoute route() const { return route_; }
+
+  at::Tensor allocate() const {
+    at::Tensor result = at::empty(sizes_, x_.options().dtype(dtype_));
+    if (result.is_cpu()) cpu::advise_huge_pages(result.mutable_data_ptr(), result.nbytes());
+    return result;
+  }
+
+  /// Whether the result may overwrite x, if x is a temporary.
+  bool fits_in_place() const { return x_.is_contiguous() && x_.scalar_type() == dtype_; }
+
+  at::Tensor run(at::Tensor result) {
+    problem_.result = result.mutable_data_ptr();
+    if (result.is_cpu()) {
+      HOTOPS_ROUTE(kScanCpu);
+      cpu::scan(problem_);
+    } else {
+#if HOTOPS_WITH_CUDA
+      HOTOPS_ROUTE(kScanCuda);
+      const c10::Device device = result.device();
+      const c10::DeviceGuard on_device(device);
+      c10::DataPtr scratch;
+      if (plan_.scratch_bytes > 0)
+        scratch = result.storage().allocator()->allocate(plan_.scratch_bytes);
+      check_launch(
+          cuda::scan(problem_, plan_, gpu_of(device), scratch.get(), current_stream(device)),
+          routes::kScanCuda);
+#endif
+    }
+    return result;
+  }
+
+ private:
+  void fold_around(int64_t dim) {
+    for (int64_t d = 0; d < static_cast<int64_t>(sizes_.size()); ++d) {
+      (d < dim ? problem_.outer : d == dim ? problem_.length : problem_.inner) *= sizes_[d];
+    }
+  }
+
+  std::optional<Dtype> read(const at::Tensor& tensor, Operand& operand) const {
+    const std::optional<Operand> described = describe(tensor, sizes_);
+    if (!described) return std::nullopt;
+    operand = *described;
+    return operand.dtype;
+  }
+
+  const at::Tensor& x_;
+  at::DimVector sizes_;
+  c10::ScalarType dtype_ = c10::kFloat;
+  ScanRoute route_ = ScanRoute::kStock;
+  ScanProblem problem_;
+  cuda::ScanPlan plan_;
+};
+
+/// With `is_temporary`, x may become the result.
+at::Tensor unmasked(const at::Tensor& x, bool is_temporary, int64_t dim,
+                    const ScanOptions& options) {
+  Scan scan(x, x, MaskPlace::kNone, dim, options);
+  if (scan.route() == ScanRoute::kFused)
+    return scan.run(is_temporary && scan.fits_in_place() ? x : scan.allocate());
+  if (scan.route() == ScanRoute::kConvertFirst) {
+    HOTOPS_ROUTE(kScanConvert);
+    const at::Tensor converted = scan.allocate().copy_(x);
+    ScanOptions same_dtype = options;
+    same_dtype.dtype = converted.scalar_type();
+    return Scan(converted, converted, MaskPlace::kNone, dim, same_dtype).run(converted);
+  }
+  HOTOPS_ROUTE(kScanStock);
+  return stock::cumsum(x, dim, options);
+}
+
+}  // namespace
 
 at::Tensor cumsum(const at::Tensor& x, int64_t dim, const ScanOptions& options) {
-  return stock::cumsum(x, dim, options);
+  return unmasked(x, /*is_temporary=*/false, dim, options);
 }
 
 at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                          const ScanOptions& options) {
-  return stock::masked_cumsum(x, mask, dim, options);
+  Scan scan(x, mask, MaskPlace::kBeforeScan, dim, options);
+  if (scan.route() == ScanRoute::kFused) return scan.run(scan.allocate());
+  if (scan.route() == ScanRoute::kStock) {
+    HOTOPS_ROUTE(kScanStock);
+    return stock::masked_cumsum(x, mask, dim, options);
+  }
+  if (!options.drop_masked) {  // A product does not say which of its factors is the mask.
+    Scan swapped(mask, x, MaskPlace::kBeforeScan, dim, options);
+    if (swapped.route() == ScanRoute::kFused) return swapped.run(swapped.allocate());
+  }
+  HOTOPS_ROUTE(kScanConvert);
+  return unmasked(stock::apply_mask(x, mask, options.drop_masked), /*is_temporary=*/true, dim,
+                  options);
 }
 
 at::Tensor cumsum_then_mask(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                             const ScanOptions& options) {
-  return stock::cumsum_then_mask(x, mask, dim, options);
+  Scan scan(x, mask, MaskPlace::kAfterScan, dim, options);
+  if (scan.route() == ScanRoute::kFused) return scan.run(scan.allocate());
+  return stock::apply_mask(cumsum(x, dim, options), mask, options.drop_masked).contiguous();
 }
 
 }  // namespace hotops::ops

@@ -1,0 +1,256 @@
+#include "ops/matmul/matmul.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
+
+#include "cpp_tests/ops/support.h"
+#include "ops/common/device.h"
+#include "ops/matmul/hopper.h"
+#include "ops/matmul/stock.h"
+
+namespace hotops::testing {
+namespace {
+
+using ops::Activation;
+
+constexpr std::array kActivations{Activation::kNone, Activation::kSwish, Activation::kRelu,
+                                  Activation::kGelu, Activation::kGeluTanh};
+const c10::Device kGpu(c10::kCUDA, 0);
+
+HOTOPS_DEVICE_SUITE(Products);
+
+class OnHopper : public OnGpu {
+ protected:
+  void SetUp() override {
+    OnGpu::SetUp();
+    if (IsSkipped() || HasFailure()) return;
+    if (!ops::gpu_of(kGpu).has_hopper_kernels) GTEST_SKIP() << "no Hopper GPU, or no code for one";
+  }
+};
+
+at::Tensor exact_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {},
+                         Activation activation = Activation::kNone) {
+  return ops::stock::matmul(a.to(c10::kDouble), b.to(c10::kDouble),
+                            bias.defined() ? std::optional(bias.to(c10::kDouble)) : std::nullopt,
+                            activation);
+}
+
+at::Tensor on_hopper(const at::Tensor& a, const at::Tensor& b,
+                     const std::optional<at::Tensor>& bias = {},
+                     Activation activation = Activation::kNone) {
+  return by_routes({ops::routes::kMatmulHopper},
+                   [&] { return ops::matmul(a, b, bias, activation); });
+}
+
+/// Calls `check` with the result of every kind of plan, whatever the route would choose.
+template <class Check>
+void for_each_plan(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                   Activation activation, const Check& check) {
+  const ops::MatmulProblem problem{
+      .m = a.size(0), .n = b.size(1), .k = a.size(1), .a = ops::view_of(a), .b = ops::view_of(b)};
+  for (const bool transposed : {false, true}) {
+    for (const int tile : {ops::cuda::kWideTile, ops::cuda::kNarrowTile}) {
+      for (const int slices : {1, 3}) {
+        SCOPED_TRACE(c10::str(a.sizes(), a.strides(), " @ ", b.sizes(), b.strides(), " transposed ",
+                              transposed, " tile ", tile, " slices ", slices));
+        check(ops::run_on_hopper(
+            a, b, bias, activation,
+            ops::cuda::lay_out(problem, ops::gpu_of(kGpu), transposed, tile, slices)));
+      }
+    }
+  }
+}
+
+/// The same values by rows, by columns, misaligned, and with gaps.
+at::Tensor in_layout(const at::Tensor& matrix, int layout) {
+  const int64_t rows = matrix.size(0);
+  const int64_t columns = matrix.size(1);
+  const auto poisoned = [&](int64_t r, int64_t c) { return matrix.new_full({r, c}, kNan); };
+  const std::array views{poisoned(rows, columns / 4 * 4 + 4).slice(1, 0, columns),
+                         poisoned(columns, rows / 4 * 4 + 4).slice(1, 0, rows).t(),
+                         poisoned(rows, columns + 1).slice(1, 1),
+                         poisoned(rows, 2 * columns).slice(1, 0, 2 * columns, 2)};
+  return views[layout].copy_(matrix);
+}
+
+TEST_F(OnHopper, EveryPlanIsExactOnWholeNumbersInEveryShapeAndLayout) {
+  for (const auto& [m, k, n] : {std::array{1, 1, 1},
+                                {256, 64, 192},
+                                {1, 300, 50},
+                                {50, 300, 1},
+                                {131, 257, 195},
+                                {520, 1000, 390},
+                                {4500, 130, 1100}}) {
+    // Twelve bits in a, so that the lo plane matters, and sums that FP32 holds exactly.
+    const at::Tensor a = at::randint(-4095, 4096, {m, k}, at::device(kGpu).dtype(c10::kFloat));
+    const at::Tensor b = at::randint(-3, 4, {k, n}, a.options());
+    const at::Tensor bias = at::randint(-9, 10, {2 * n + 1}, a.options()).slice(0, 1, 2 * n + 1, 2);
+    const at::Tensor exact = exact_product(a, b, bias).to(c10::kFloat);
+    for (int layouts = 0; layouts < 16; ++layouts) {
+      for_each_plan(in_layout(a, layouts / 4), in_layout(b, layouts % 4), bias, Activation::kNone,
+                    [&](const at::Tensor& c) { EXPECT_TRUE(same(c, exact)); });
+      if (HasFailure()) return;
+    }
+  }
+}
+
+TEST_F(OnHopper, EveryPlanFusesEveryActivationWithinTheBound) {
+  const at::Tensor a = at::randn({700, 900}, kGpu) / 15;
+  const at::Tensor b = at::randn({900, 500}, kGpu);
+  for (const at::Tensor& bias : {at::Tensor(), at::randn({500}, kGpu), at::randn({}, kGpu)}) {
+    for (const Activation activation : kActivations) {
+      const at::Tensor exact = exact_product(a, b, bias, activation);
+      for_each_plan(a, b, bias, activation,
+                    [&](const at::Tensor& c) { EXPECT_LE(relative_error(c, exact), 1e-6); });
+    }
+  }
+}
+
+TEST_F(OnHopper, FaintElementsAreRepairedWhereverTheyMatter) {
+  // One element of a row, or of a column, dwarfs the rest and meets only zeros.
+  for (const bool in_a : {true, false}) {
+    for (const double dwarf : {0x1p18, 0x1p24, 0x1p30, 0x1p60}) {
+      const at::Tensor a = at::randn({300, 400}, kGpu);
+      const at::Tensor b = at::randn({400, 300}, kGpu);
+      const at::Tensor bias = at::randn({300}, kGpu);
+      (in_a ? a[177][200] : b[200][177]).fill_(dwarf);
+      (in_a ? b[200] : a.t()[200]).zero_();
+      const at::Tensor exact = exact_product(a, b, bias, Activation::kRelu);
+      const at::Tensor bound = exact_product(a.abs(), b.abs(), bias.abs()) * 0x1p-16;
+      for_each_plan(a, b, bias, Activation::kRelu, [&](const at::Tensor& c) {
+        EXPECT_TRUE((c - exact).abs().le(bound).all().item<bool>());
+      });
+    }
+  }
+}
+
+TEST_F(OnHopper, OrdinaryDataNeedsNoRepair) {
+  const at::Tensor a = at::randn({4096, 512}, kGpu);
+  const at::Tensor b = at::randn({512, 2048}, kGpu);
+  a.slice(1, 0, 1).mul_(0x1p-30);  // Every row and column has a faint element.
+  b.slice(0, 1, 2).mul_(0x1p-30);
+  a[5].zero_();  // Results that are zero prove nothing about |a| @ |b|, and need not.
+  b.select(1, 5).zero_();
+  const at::Tensor rounded = exact_product(a, b).to(c10::kFloat);
+  for_each_plan(a, b, {}, Activation::kNone, [&](const at::Tensor& c) {
+    // Only FP64 gets a whole patch right to the last bit.
+    EXPECT_LE(c.eq(rounded).view({-1, 32, 64, 32}).all(3).all(1).sum().item<int64_t>(), 1);
+  });
+}
+
+TEST_F(OnHopper, InfinityAndNanSpreadAsInStockAndNoFurther) {
+  const at::Tensor a = at::randint(1, 4, {300, 200}, at::device(kGpu).dtype(c10::kFloat));
+  const at::Tensor b = at::randint(0, 3, {200, 260}, a.options());
+  a[0][0].fill_(kInf);
+  a[150][199].fill_(kNan);
+  b[70][259].fill_(-kInf);
+  const at::Tensor exact = exact_product(a, b).to(c10::kFloat);
+  for_each_plan(a, b, {}, Activation::kNone,
+                [&](const at::Tensor& c) { EXPECT_TRUE(same(c, exact)); });
+}
+
+TEST_F(OnHopper, KeepsEveryBitOfExtremeValues) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  for (const auto& [x, y] : {std::array{2049.25F, 1.0F},
+                             {kLargest, 0.5F},
+                             {0.5F, -kLargest},
+                             {kLargest, 4.0F},
+                             {0x1.8p-140F, 0x1p100F},
+                             {0x1p100F, 0x1p-149F},
+                             {0x1p-70F, 0x1.8p-70F}}) {
+    const at::Tensor a = at::zeros({260, 200}, kGpu);
+    const at::Tensor b = at::zeros({200, 260}, kGpu);
+    a[3][77].fill_(x);
+    b[77][5].fill_(y);
+    const at::Tensor exact = exact_product(a, b).to(c10::kFloat);
+    for_each_plan(a, b, {}, Activation::kNone,
+                  [&](const at::Tensor& c) { EXPECT_TRUE(same(c, exact)) << x << " * " << y; });
+  }
+}
+
+TEST_F(OnHopper, ServesBatchesBiasesAndLinear) {
+  const at::Tensor a = at::randn({4, 1024, 1024}, kGpu);
+  const at::Tensor b = at::randn({1024, 768}, kGpu);
+  for (const at::Tensor& rows : {a, a.transpose(0, 1), a.slice(1, 1), a.transpose(1, 2)}) {
+    const at::Tensor c = on_hopper(rows, b);
+    EXPECT_LE(relative_error(c, exact_product(rows, b)), 1e-6);
+    EXPECT_EQ(c.strides(), rows.matmul(b).strides());
+  }
+  for (const at::Tensor& bias : {at::randn({1, 1, 768}, kGpu), at::randn({1024, 1}, kGpu),
+                                 at::randn({2, 1, 1, 768}, kGpu)}) {
+    EXPECT_LE(relative_error(on_hopper(a, b, bias, Activation::kGelu),
+                             exact_product(a, b, bias, Activation::kGelu)),
+              1e-6);
+  }
+  const at::Tensor x = a.flatten(0, 1);
+  for (const at::Tensor& bias : {at::randn({768}, kGpu), at::randn({4096, 768}, kGpu)}) {
+    const at::Tensor y = by_routes({ops::routes::kMatmulHopper}, [&] {
+      return ops::linear(x, b.t().contiguous(), bias, Activation::kNone);
+    });
+    EXPECT_LE(relative_error(y, exact_product(x, b, bias)), 1e-6);
+  }
+}
+
+TEST_F(OnHopper, GivesTheSameBitsEveryTimeAndSeesChangedWeights) {
+  const at::Tensor a = at::randn({2048, 16384}, kGpu);
+  const at::Tensor b = at::randn({16384, 768}, kGpu);
+  const at::Tensor first = on_hopper(a, b);
+  for (int run = 0; run < 20; ++run) ASSERT_TRUE(on_hopper(a, b).equal(first));
+  EXPECT_TRUE(on_hopper(a, b.mul_(2)).equal(first * 2));
+}
+
+TEST_F(OnHopper, IndexesMoreThanFourBillionResults) {
+  const at::Tensor a = at::randn({66000, 128}, kGpu);
+  const at::Tensor b = at::randn({128, 65600}, kGpu);
+  try {
+    EXPECT_LE(relative_error(on_hopper(a, b).slice(0, -300), exact_product(a.slice(0, -300), b)),
+              1e-6);
+  } catch (const c10::OutOfMemoryError&) {
+    GTEST_SKIP() << "not enough GPU memory";
+  }
+}
+
+TEST_F(OnHopper, AllowingTf32GivesStockTf32) {
+  const at::Tensor a = at::randn({2048, 2048}, kGpu);
+  at::globalContext().setFloat32MatmulPrecision("high");
+  EXPECT_TRUE(same(by_routes({ops::routes::kMatmulStock},
+                             [&] { return ops::matmul(a, a, {}, Activation::kNone); }),
+                   a.matmul(a)));
+  at::globalContext().setFloat32MatmulPrecision("highest");
+}
+
+TEST_P(Products, SmallOnesAreStocks) {
+  const at::Tensor a = at::randn({3, 17, 33}, device());
+  const at::Tensor b = at::randn({33, 9}, device());
+  const at::Tensor bias = at::randn({9}, device());
+  EXPECT_TRUE(same(by_routes({ops::routes::kMatmulStock},
+                             [&] { return ops::matmul(a, b, bias, Activation::kNone); }),
+                   a.matmul(b) + bias));
+  for (const Activation activation : kActivations) {
+    EXPECT_LE(relative_error(ops::linear(a, b.t(), bias, activation),
+                             exact_product(a, b, bias, activation)),
+              1e-6);
+  }
+}
+
+TEST_P(Products, AnEmptyOneIsItsBias) {
+  const at::Tensor c = ops::matmul(at::zeros({2, 0}, device()), at::zeros({0, 2}, device()),
+                                   floats({1, 2}, device()), Activation::kNone);
+  EXPECT_TRUE(same(c, floats({1, 2, 1, 2}, device()).view({2, 2})));
+}
+
+TEST_P(Products, BadArgumentsRaise) {
+  const at::Tensor a = at::zeros({2048, 2048}, device());
+  EXPECT_THROW(ops::matmul(a, a.slice(0, 1), {}, Activation::kNone), c10::Error);
+  EXPECT_THROW(ops::matmul(a, a.to(c10::kDouble), {}, Activation::kNone), c10::Error);
+  EXPECT_THROW(ops::linear(a, a, at::zeros({3}, device()), Activation::kNone), c10::Error);
+  EXPECT_THROW(ops::parse_activation("tanh"), c10::ValueError);
+  if (device().is_cuda()) {
+    EXPECT_THROW(ops::matmul(a, a.cpu(), {}, Activation::kNone), c10::Error);
+  }
+}
+
+}  // namespace
+}  // namespace hotops::testing

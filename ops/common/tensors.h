@@ -1,0 +1,25 @@
+// From tensors to the plain descriptions that routes and kernels work with.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+#include "ops/common/operand.h"
+
+namespace hotops::ops {
+
+/// Strided CPU or CUDA memory that holds the tensor's values as they are: nothing sparse, nested,
+/// quantized or lazily negated.
+bool is_plain(const at::Tensor& tensor);
+
+std::optional<Dtype> kernel_dtype(c10::ScalarType type);
+
+/// Adds the next slower dim, merged into the one before if the strides allow. Fails if that would
+/// be more dims than an operand has.
+bool append_dim(Operand& operand, int64_t size, int64_t stride);
+
+/// A plain tensor, broadcast to a contiguous result. Empty if the kernels cannot read it.
+std::optional<Operand> describe(const at::Tensor& tensor, c10::IntArrayRef result_sizes);
+
+}  // namespace hotops::ops

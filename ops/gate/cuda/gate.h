@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "ops/gate/problem.h"
+
+namespace hotops::ops::cuda {
+
+/// One launch on `stream`.
+cudaError_t gate(const GateProblem& problem, cudaStream_t stream);
+
+}  // namespace hotops::ops::cuda

@@ -1,0 +1,159 @@
+// One warpgroup's 64 rows of a tile, in registers, and the step that adds a chunk of K to them.
+//
+// Thread (g, q) = (lane / 4, lane % 4) of warp w holds rows 16w + 2g and 16w + 2g + 1. wgmma thinks
+// of them as rows g and g + 8; neighbours instead make 8-byte reads of `a` free of bank conflicts
+// in both of its layouts.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/matmul/cuda/arguments.cuh"
+#include "ops/matmul/cuda/hopper.cuh"
+#include "ops/matmul/cuda/split.cuh"
+
+namespace hotops::ops::cuda {
+
+inline constexpr int kWarpgroupRows = 64;
+/// A chunk of a warpgroup's `a` arrives as two boxes, each 64 lines of one 128-byte swizzle.
+inline constexpr int kBoxWidth = 32;
+inline constexpr int kBoxBytes = 64 * kBoxWidth * 4;
+inline constexpr int kMmaSteps = kChunk / 16;
+/// Elements of one row and chunk that a thread holds.
+inline constexpr int kRowShare = kChunk / 4;
+
+/// A thread's share of a chunk of `a`. Item 2j + e of a row is step 8j + 2q + e of K.
+template <bool kByRows>
+struct RawChunk {
+  float rows[2][kRowShare];
+
+  /// Where this thread's first pair lies in a stage.
+  __device__ static uint32_t thread_offset() {
+    const uint32_t w = threadIdx.x / kWarpSize % 4;
+    const uint32_t g = threadIdx.x % kWarpSize / 4;
+    const uint32_t q = threadIdx.x % 4;
+    const uint32_t row = kWarpRows * w + 2 * g;
+    const uint32_t line = kByRows ? row : row / kBoxWidth * 64 + 2 * q;
+    const uint32_t byte = 4 * (kByRows ? 2 * q : row % kBoxWidth);
+    return line * 128 + (byte ^ line % 8 * 16);
+  }
+
+  __device__ explicit RawChunk(uint32_t first) {
+    constexpr uint32_t kNextLine = 128 + 16;  // From an even line to the next, swizzle included.
+#pragma unroll
+    for (int j = 0; j < kRowShare / 2; ++j) {
+#pragma unroll
+      for (int odd = 0; odd < 2; ++odd) {
+        if constexpr (kByRows) {
+          const float2 pair =
+              load_shared_pair((first ^ odd * kNextLine ^ j % 4 * 32) + j / 4 * kBoxBytes);
+          rows[odd][2 * j] = pair.x;
+          rows[odd][2 * j + 1] = pair.y;
+        } else {
+          const float2 pair = load_shared_pair((first ^ odd * kNextLine) + j * 8 * 128);
+          rows[0][2 * j + odd] = pair.x;
+          rows[1][2 * j + odd] = pair.y;
+        }
+      }
+    }
+  }
+};
+
+/// A chunk of `a` as the tensor cores take it.
+struct Fragments {
+  uint32_t hi[kMmaSteps][4];
+  uint32_t lo[kMmaSteps][4];
+};
+
+/// In each group of 16 columns, thread q holds columns 4q to 4q + 3. This is where its sums keep
+/// the c-th of those in its row h.
+constexpr int sum_index(int group, int h, int c) { return 8 * group + c / 2 * 4 + 2 * h + c % 2; }
+
+template <class Combine>
+__device__ float across_quad(float value, const Combine& combine) {
+  value = combine(value, __shfl_xor_sync(kAllLanes, value, 1));
+  return combine(value, __shfl_xor_sync(kAllLanes, value, 2));
+}
+
+template <int kColumns>
+struct Accumulator {
+  static constexpr int kCount = kColumns / 2;
+
+  /// Item 4j + 2h + e is in the thread's row h. Sums still carry the scales of b's columns.
+  float sums[kCount] = {};
+  float chunk_sums[kCount];  ///< The latest chunk's alone, which carry a's scales too.
+  float inverse_scale[2];    ///< The latest chunk's.
+  float largest[2] = {};     ///< In each row so far.
+  float faint[2] = {};       ///< The inverse scales of this thread's faint items, added up.
+
+  /// Gives each row of the chunk its own scale, so `a` is read only once and needs no pass before.
+  template <bool kByRows>
+  __device__ Fragments split_chunk(const RawChunk<kByRows>& raw) {
+    Fragments out;
+    bool any_faint = false;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float top = 0;
+      uint32_t faintest = ~0U;
+#pragma unroll
+      for (const float value : raw.rows[h]) {
+        top = fmaxf(top, fabsf(value));
+        faintest = min(faintest, Scale::rank(value));
+      }
+      top = across_quad(top, [](float x, float y) { return fmaxf(x, y); });
+      const Scale scale(top);
+      inverse_scale[h] = scale.inverse;
+      largest[h] = fmaxf(largest[h], top);
+      any_faint |= Scale::is_faint(faintest, scale.inverse);
+#pragma unroll
+      for (int j = 0; j < kRowShare / 2; ++j) {
+        const int part = j % 2 * 2 + h;
+        split(raw.rows[h][2 * j], raw.rows[h][2 * j + 1], scale, out.hi[j / 2][part],
+              out.lo[j / 2][part]);
+      }
+    }
+    if (__any_sync(kAllLanes, any_faint)) count_faint(raw.rows);
+    pin(out.hi);
+    pin(out.lo);
+    return out;
+  }
+
+  __device__ void count_faint(const float (&rows)[2][kRowShare]) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+#pragma unroll
+      for (float value : rows[h]) {
+        pin(value);  // Or the ranks above would be kept in registers for this rare path.
+        if (Scale::is_faint(Scale::rank(value), inverse_scale[h])) faint[h] += inverse_scale[h];
+      }
+    }
+  }
+
+  /// The small products go first, while the accumulator is small enough to keep their digits.
+  __device__ void start_products(const Fragments& a, uint32_t packed_b) {
+    const uint64_t b_hi = wgmma_descriptor(packed_b);
+    const uint64_t b_lo = b_hi + kColumns * kPackedRowBytes / 16;
+    constexpr int kStep = 16 * 2 / 16;
+    wgmma_begin();
+    wgmma<false>(chunk_sums, a.lo[0], b_hi);
+#pragma unroll
+    for (int s = 1; s < kMmaSteps; ++s) wgmma<true>(chunk_sums, a.lo[s], b_hi + s * kStep);
+#pragma unroll
+    for (int s = 0; s < kMmaSteps; ++s) wgmma<true>(chunk_sums, a.hi[s], b_lo + s * kStep);
+#pragma unroll
+    for (int s = 0; s < kMmaSteps; ++s) wgmma<true>(chunk_sums, a.hi[s], b_hi + s * kStep);
+    wgmma_commit();
+  }
+
+  __device__ void await_products() {
+    wgmma_wait();
+    pin(chunk_sums);
+  }
+
+  __device__ void add_chunk() {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      sums[i] = fmaf(chunk_sums[i], inverse_scale[i / 2 % 2], sums[i]);
+  }
+};
+
+}  // namespace hotops::ops::cuda

@@ -1,0 +1,139 @@
+// The Hopper instructions that the matmul kernels use, behind names. Barriers and bulk copies come
+// from cuda::ptx; the rest is what that lacks.
+#pragma once
+
+#include <cuda/ptx>
+
+#include <cstdint>
+
+namespace hotops::ops::cuda {
+
+namespace ptx = ::cuda::ptx;
+
+inline constexpr int kWarpSize = 32;
+inline constexpr int kWarpgroupSize = 128;
+inline constexpr unsigned kAllLanes = ~0U;
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ inline float2 load_shared_pair(uint32_t address) {
+  float2 pair;
+  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
+               : "=f"(pair.x), "=f"(pair.y)
+               : "r"(address)
+               : "memory");
+  return pair;
+}
+
+/// Arrives at the same barrier in block `rank` of the cluster. It orders no memory across the
+/// cluster, which cuda::ptx's form does at the price of a fence.
+__device__ inline void arrive_in_block(uint64_t* barrier, uint32_t rank) {
+  asm volatile(
+      "{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(shared_address(barrier)),
+      "r"(rank)
+      : "memory");
+}
+
+template <int kThreads>
+__device__ void wait_at_named_barrier(int id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+__device__ void pass_named_barrier(int id) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+template <int kRegisters>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+/// Stops the compiler from moving a register's uses across this point: it cannot see that the
+/// tensor cores read and write registers long after the instruction was issued.
+__device__ inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+__device__ inline void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+template <class T, int kSize>
+__device__ void pin(T (&values)[kSize]) {
+#pragma unroll
+  for (T& value : values) pin(value);
+}
+
+__device__ inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+__device__ inline void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+/// Describes a matrix in shared memory whose rows are 128 bytes of K, in the 128-byte swizzle.
+/// Adding n to a descriptor moves it on by 16 * n bytes.
+__device__ inline uint64_t wgmma_descriptor(uint32_t address) {
+  constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
+  constexpr uint64_t kEightRowStride = uint64_t{1024 / 16} << 32;
+  return kSwizzle128 | kEightRowStride | (address & 0x3FFFF) / 16;
+}
+
+// clang-format off
+#define HOTOPS_8(use, i) use(d[i]), use(d[i + 1]), use(d[i + 2]), use(d[i + 3]), \
+                         use(d[i + 4]), use(d[i + 5]), use(d[i + 6]), use(d[i + 7])
+#define HOTOPS_32(use, i) \
+  HOTOPS_8(use, i), HOTOPS_8(use, i + 8), HOTOPS_8(use, i + 16), HOTOPS_8(use, i + 24)
+#define HOTOPS_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAdd})
+#define HOTOPS_FIRST_64 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define HOTOPS_NEXT_32 \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define HOTOPS_WGMMA_128(use) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" HOTOPS_FIRST_64 \
+               "}, {%64, %65, %66, %67}, %68, %69, 1, 1, 0;" \
+               : HOTOPS_32(use, 0), HOTOPS_32(use, 32) : HOTOPS_INPUTS)
+#define HOTOPS_WGMMA_192(use) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {" HOTOPS_FIRST_64 ", " \
+               HOTOPS_NEXT_32 "}, {%96, %97, %98, %99}, %100, %101, 1, 1, 0;" \
+               : HOTOPS_32(use, 0), HOTOPS_32(use, 32), HOTOPS_32(use, 64) : HOTOPS_INPUTS)
+
+/// d = a @ b, or with kAdd, d += a @ b, for 64 rows of fp16 `a` in registers and 16 steps of K.
+/// Without kAdd the old d is not read, which frees its registers until then.
+template <bool kAdd>
+__device__ void wgmma(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
+  if constexpr (kAdd) HOTOPS_WGMMA_128("+f"); else HOTOPS_WGMMA_128("=f");
+}
+
+template <bool kAdd>
+__device__ void wgmma(float (&d)[96], const uint32_t (&a)[4], uint64_t b) {
+  if constexpr (kAdd) HOTOPS_WGMMA_192("+f"); else HOTOPS_WGMMA_192("=f");
+}
+// clang-format on
+
+#undef HOTOPS_8
+#undef HOTOPS_32
+#undef HOTOPS_INPUTS
+#undef HOTOPS_FIRST_64
+#undef HOTOPS_NEXT_32
+#undef HOTOPS_WGMMA_128
+#undef HOTOPS_WGMMA_192
+
+/// d += a @ b in FP64, for one warp: 16 rows, 8 columns and 4 steps of K.
+__device__ inline void dmma(double (&d)[4], double a_upper, double a_lower, double b) {
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+      "{%0, %1, %2, %3};"
+      : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
+      : "d"(a_upper), "d"(a_lower), "d"(b));
+}
+
+}  // namespace hotops::ops::cuda

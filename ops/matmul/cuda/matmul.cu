@@ -1,0 +1,133 @@
+// Launches the kernels of one product: pack b, multiply, add up slices if there are several,
+// repair. Each after the first may start while the one before it drains, and waits only where it
+// needs its work.
+
+#include "ops/matmul/cuda/matmul.h"
+
+#include <cudaTypedefs.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "ops/common/integers.h"
+#include "ops/matmul/cuda/pack.cuh"
+#include "ops/matmul/cuda/product.cuh"
+#include "ops/matmul/cuda/reduce.cuh"
+#include "ops/matmul/cuda/repair.cuh"
+
+namespace hotops::ops::cuda {
+namespace {
+
+struct Shape {
+  dim3 grid;
+  int threads;
+  dim3 cluster = 1;
+  int shared_bytes = 0;
+  bool overlaps = true;
+};
+
+template <class... Parameters>
+cudaError_t launch(void (*kernel)(Parameters...), const Shape& shape, cudaStream_t stream,
+                   const Parameters&... parameters) {
+  cudaLaunchAttribute attributes[2] = {};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = shape.overlaps;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
+  const bool clustered = !shape.overlaps || shape.cluster.x > 1;
+  const cudaLaunchConfig_t config{
+      shape.grid, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes),
+      stream,     attributes,          clustered ? 2U : 1U};
+  return cudaLaunchKernelEx(&config, kernel, parameters...);
+}
+
+/// Comes through the runtime, so that the library loads where there is no driver.
+PFN_cuTensorMapEncodeTiled_v12000 tensor_map_encoder() {
+  static void* const function = [] {
+    void* found = nullptr;
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault);
+    return found;
+  }();
+  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+/// Boxes that reach past the matrix are filled with zeros, which takes care of odd M and K.
+cudaError_t describe(CUtensorMap& map, const Matrix<const float>& matrix, int64_t rows,
+                     int64_t columns) {
+  const auto encode = tensor_map_encoder();
+  if (!encode) return cudaErrorCallRequiresNewerDriver;
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
+  const cuuint64_t row_bytes[] = {matrix.row_stride * sizeof(float)};
+  const cuuint32_t box[] = {kBoxWidth, kBoxBytes / kBoxWidth / sizeof(float)};
+  const cuuint32_t steps[] = {1, 1};
+  const CUresult result =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, const_cast<float*>(matrix.data), sizes,
+             row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t pack(const MatmulArguments& args, const Gpu& gpu, cudaStream_t stream) {
+  constexpr int kBlocksPerSm = 6;
+  const int64_t clusters = int64_t{args.plan.column_tiles} * args.plan.tile_columns / kPackColumns;
+  const int64_t useful =
+      std::min({ceil_div(args.plan.chunks, kPackChunks),
+                ceil_div(kBlocksPerSm * gpu.sm_count, clusters), int64_t{kMaxPackCluster}});
+  const unsigned blocks = std::bit_floor(static_cast<unsigned>(useful));
+  return launch(pack_kernel,
+                {.grid = dim3(clusters, blocks),
+                 .threads = kPackThreads,
+                 .cluster = dim3(1, blocks),
+                 .overlaps = false},
+                stream, args);
+}
+
+template <int kColumns>
+cudaError_t multiply(const MatmulArguments& args, const Gpu& gpu, cudaStream_t stream) {
+  const MatmulProblem& p = args.problem;
+  const bool by_rows = tma_reads_by_rows(p.a, p.k);
+  CUtensorMap map;
+  cudaError_t error =
+      by_rows ? describe(map, p.a, p.m, p.k) : describe(map, p.a.transposed(), p.k, p.m);
+  if (error != cudaSuccess) return error;
+
+  const auto kernel = by_rows ? product_kernel<kColumns, true> : product_kernel<kColumns, false>;
+  constexpr int kSharedBytes = sizeof(ProductShared<kColumns>);
+  error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
+  if (error != cudaSuccess) return error;
+  const int clusters = std::min(args.plan.row_tiles * args.plan.column_tiles * args.plan.slices,
+                                gpu.sm_count / kClusterBlocks);
+  return launch(kernel,
+                {.grid = clusters * kClusterBlocks,
+                 .threads = kProductThreads,
+                 .cluster = kClusterBlocks,
+                 .shared_bytes = kSharedBytes},
+                stream, args, map);
+}
+
+cudaError_t reduce(const MatmulArguments& args, cudaStream_t stream) {
+  const MatmulProblem& p = args.problem;
+  const Divisor<uint64_t> line(p.c_by_rows() ? p.n : p.m);
+  return launch(reduce_kernel,
+                {.grid = ceil_div(p.m * p.n, 4 * kReduceThreads), .threads = kReduceThreads},
+                stream, args, line);
+}
+
+cudaError_t repair(const MatmulArguments& args, const Gpu& gpu, cudaStream_t stream) {
+  return launch(repair_kernel, {.grid = gpu.sm_count, .threads = kRepairThreads}, stream, args);
+}
+
+}  // namespace
+
+cudaError_t matmul(const MatmulProblem& problem, const MatmulPlan& plan, const Gpu& gpu,
+                   void* scratch, cudaStream_t stream) {
+  const MatmulArguments args{problem, plan, static_cast<char*>(scratch)};
+  cudaError_t error = pack(args, gpu, stream);
+  if (error != cudaSuccess) return error;
+  error = plan.tile_columns == kWideTile ? multiply<kWideTile>(args, gpu, stream)
+                                         : multiply<kNarrowTile>(args, gpu, stream);
+  if (error == cudaSuccess && plan.slices > 1) error = reduce(args, stream);
+  return error == cudaSuccess ? repair(args, gpu, stream) : error;
+}
+
+}  // namespace hotops::ops::cuda

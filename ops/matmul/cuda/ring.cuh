@@ -1,0 +1,69 @@
+// A ring of shared-memory stages that the copy engine fills and warps empty.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/matmul/cuda/hopper.cuh"
+
+namespace hotops::ops::cuda {
+
+/// Both sides name a stage by its turn: how many came before it, modulo two laps.
+template <int kStages>
+class Ring {
+ public:
+  __device__ void initialize(uint32_t releases) {
+    for (int i = 0; i < kStages; ++i) {
+      ptx::mbarrier_init(&full_[i], 1);
+      ptx::mbarrier_init(&empty_[i], releases);
+    }
+  }
+
+  __device__ static uint32_t stage(uint32_t turn) { return turn % kStages; }
+  __device__ static uint32_t next(uint32_t turn) { return turn + 1 == 2 * kStages ? 0 : turn + 1; }
+
+  /// Waits until the stage is free, and returns the barrier that copies of `bytes` in all must
+  /// signal.
+  __device__ uint64_t* claim(uint32_t turn, uint32_t bytes) {
+    wait(&empty_[stage(turn)], lap(turn) ^ 1);
+    uint64_t* const full = &full_[stage(turn)];
+    ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, full,
+                                   bytes);
+    return full;
+  }
+
+  __device__ void await(uint32_t turn) { wait(&full_[stage(turn)], lap(turn)); }
+
+  /// A whole warp says that it has done with a stage, to the first `kBlocks` blocks of the cluster
+  /// or else to its own.
+  template <int kBlocks = 1>
+  __device__ void release(uint32_t turn) {
+    __syncwarp();
+    const uint32_t lane = ptx::get_sreg_laneid();
+    if (lane >= kBlocks) return;
+    if constexpr (kBlocks == 1) {
+      ptx::mbarrier_arrive(&empty_[stage(turn)]);
+    } else {
+      arrive_in_block(&empty_[stage(turn)], lane);
+    }
+  }
+
+  /// For a stage that the warp read with loads of its own. Without the fence, the copy that refills
+  /// it can overtake loads that are still queued.
+  __device__ void release_after_loads(uint32_t turn) {
+    ptx::fence_proxy_async(ptx::space_shared);
+    release(turn);
+  }
+
+ private:
+  __device__ static uint32_t lap(uint32_t turn) { return turn / kStages % 2; }
+
+  __device__ static void wait(uint64_t* barrier, uint32_t parity) {
+    while (!ptx::mbarrier_try_wait_parity(barrier, parity)) {
+    }
+  }
+
+  uint64_t full_[kStages];
+  uint64_t empty_[kStages];
+};
+
+}  // namespace hotops::ops::cuda

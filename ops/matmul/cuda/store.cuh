@@ -1,0 +1,120 @@
+// Writes a warp's 16 rows of a tile to the result. Aligned results go straight from the registers.
+// Others pass through shared memory, so that each store still covers one run of neighbours.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/matmul/cuda/accumulator.cuh"
+
+namespace hotops::ops::cuda {
+
+/// 8 rows of 32 columns, or 16 columns of 16 rows, with padding against bank conflicts.
+union alignas(16) WarpBuffer {
+  float rows[8][36];
+  float columns[16][20];
+};
+
+template <int kColumns>
+class WarpStore {
+  static constexpr int kGroups = kColumns / 16;
+
+ public:
+  __device__ WarpStore(const MatmulArguments& args, const float (&sums)[kColumns / 2], int row,
+                       int column, int slice)
+      : sums_(sums),
+        out_(args.problem.c),
+        by_rows_(args.problem.c_by_rows()),
+        rows_(static_cast<int>(args.problem.m) - row),
+        columns_(static_cast<int>(args.problem.n) - column) {
+    out_.data = args.partial(slice);
+    out_.data = &out_(row, column);
+  }
+
+  __device__ void store(WarpBuffer& buffer) const {
+    if (rows_ <= 0) return;
+    if (by_rows_) {
+      out_.row_stride % 4 == 0 ? aligned_rows() : unaligned_rows(buffer);
+    } else {
+      out_.column_stride % 2 == 0 ? aligned_columns() : unaligned_columns(buffer);
+    }
+  }
+
+ private:
+  __device__ static int lane() { return threadIdx.x % kWarpSize; }
+  __device__ static int g() { return lane() / 4; }
+  __device__ static int q() { return lane() % 4; }
+
+  __device__ float4 quad(int group, int h) const {
+    const auto sum = [&](int c) { return sums_[sum_index(group, h, c)]; };
+    return {sum(0), sum(1), sum(2), sum(3)};
+  }
+
+  __device__ float2 pair(int group, int c) const {
+    return {sums_[sum_index(group, 0, c)], sums_[sum_index(group, 1, c)]};
+  }
+
+  __device__ void aligned_rows() const {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        if (2 * g() + h >= rows_ || 16 * group + 4 * q() >= columns_) continue;
+        *reinterpret_cast<float4*>(&out_(2 * g() + h, 0) + 4 * q() + 16 * group) = quad(group, h);
+      }
+    }
+  }
+
+  __device__ void aligned_columns() const {
+    if (2 * g() >= rows_) return;
+#pragma unroll
+    for (int i = 0; i < 4 * kGroups; ++i) {
+      const int column = i / 4 * 16 + 4 * q() + i % 4;
+      if (column < columns_)
+        *reinterpret_cast<float2*>(&out_(0, column) + 2 * g()) = pair(i / 4, i % 4);
+    }
+  }
+
+  __device__ void unaligned_rows(WarpBuffer& buffer) const {
+#pragma unroll
+    for (int n = 0; n < kGroups; ++n) {
+      const int group = n & ~1;
+      const int h = n & 1;
+      __syncwarp();
+      for (int i = 0; i < 2; ++i)
+        *reinterpret_cast<float4*>(&buffer.rows[g()][16 * i + 4 * q()]) = quad(group + i, h);
+      __syncwarp();
+      float* to = &out_(h, 0) + 16 * group + lane();
+      const int rows = 16 * group + lane() < columns_ ? rows_ : 0;
+#pragma unroll
+      for (int i = 0; i < 8; ++i, to += 2 * out_.row_stride) {
+        if (2 * i + h < rows) *to = buffer.rows[i][lane()];
+      }
+    }
+  }
+
+  __device__ void unaligned_columns(WarpBuffer& buffer) const {
+    const int row = lane() % 16;
+    const int odd = lane() / 16;
+    const int columns = row < rows_ ? columns_ - odd : 0;
+    float* to = &out_(0, odd) + row;
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      __syncwarp();
+      for (int c = 0; c < 4; ++c)
+        *reinterpret_cast<float2*>(&buffer.columns[4 * q() + c][2 * g()]) = pair(group, c);
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 16; i += 2, to += 2 * out_.column_stride) {
+        if (16 * group + i < columns) *to = buffer.columns[i + odd][row];
+      }
+    }
+  }
+
+  const float (&sums_)[kColumns / 2];
+  Matrix<float> out_;  ///< From the warp's first row and column on.
+  bool by_rows_;
+  int rows_;  ///< That the result has from there.
+  int columns_;
+};
+
+}  // namespace hotops::ops::cuda

@@ -1,0 +1,58 @@
+// Moves a contiguous range with one instruction of one thread, on GPUs that have a copy engine for
+// it. Addresses and sizes are multiples of 16 bytes.
+#pragma once
+
+#include <cuda/ptx>
+
+#include <cstdint>
+
+namespace hotops::ops::cuda::bulk {
+
+#if __CUDA_ARCH__ >= 900
+inline constexpr bool kAvailable = true;
+#define HOTOPS_IF_BULK(...) __VA_ARGS__
+#else
+inline constexpr bool kAvailable = false;
+#define HOTOPS_IF_BULK(...)
+#endif
+
+namespace ptx = ::cuda::ptx;
+
+/// Loads in shared memory, which one thread starts and awaits.
+class Loads {
+ public:
+  __device__ void initialize() {
+    HOTOPS_IF_BULK(ptx::mbarrier_init(&barrier_, 1); ptx::fence_proxy_async(ptx::space_shared);)
+  }
+
+  __device__ void start([[maybe_unused]] void* shared, [[maybe_unused]] const void* global,
+                        [[maybe_unused]] uint32_t bytes) {
+    HOTOPS_IF_BULK(ptx::mbarrier_expect_tx(ptx::sem_relaxed, ptx::scope_cta, ptx::space_shared,
+                                           &barrier_, bytes);
+                   ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared, global, bytes,
+                                      &barrier_);)
+  }
+
+  __device__ void await() {
+    HOTOPS_IF_BULK(const uint64_t phase = ptx::mbarrier_arrive(&barrier_);
+                   while (!ptx::mbarrier_try_wait(&barrier_, phase)){})
+  }
+
+ private:
+  uint64_t barrier_;
+};
+
+/// Every thread calls this between its own use of shared memory and the barrier before a bulk copy.
+__device__ inline void fence() { HOTOPS_IF_BULK(ptx::fence_proxy_async(ptx::space_shared);) }
+
+/// Returns once shared memory has been read.
+__device__ inline void store([[maybe_unused]] void* global, [[maybe_unused]] const void* shared,
+                             [[maybe_unused]] uint32_t bytes) {
+  HOTOPS_IF_BULK(ptx::cp_async_bulk(ptx::space_global, ptx::space_shared, global, shared, bytes);
+                 ptx::cp_async_bulk_commit_group();
+                 ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>{});)
+}
+
+#undef HOTOPS_IF_BULK
+
+}  // namespace hotops::ops::cuda::bulk

@@ -1,0 +1,28 @@
+// Chooses how a scan runs, from a plain description of the call.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ops/common/gpu.h"
+#include "ops/scan/problem.h"
+
+namespace hotops::ops {
+
+enum class ScanRoute : uint8_t { kFused, kConvertFirst, kStock };
+
+/// A dtype is empty where the kernels have no name for it or cannot read the tensor.
+struct ScanCall {
+  bool on_cpu = true;
+  Gpu gpu{};
+  std::optional<Dtype> x{};
+  std::optional<Dtype> mask{};
+  std::optional<Dtype> product{};  ///< Of x and the mask, or x's own.
+  std::optional<Dtype> result{};
+  MaskPlace mask_place = MaskPlace::kNone;
+  bool drop_masked = false;
+};
+
+ScanRoute choose_route(const ScanCall& call);
+
+}  // namespace hotops::ops

@@ -1,0 +1,93 @@
+"""The command line of scripts/bench."""
+
+import argparse
+import dataclasses
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import accuracy, chart, gates, products, report, scans
+from .measure import Row
+
+# Each table takes whether to include the peers that need compiling.
+TABLES: dict[str, Callable[[bool], Iterable[Row]]] = {
+    "scans": scans.large,
+    "scans-other": lambda _: scans.other(),
+    "scans-sweep": lambda _: scans.sweep(),
+    "gates": gates.on_gpu,
+    "matmul": products.headline,
+    "matmul-shapes": lambda _: products.shapes(),
+    "matmul-sweep": lambda _: products.sweep(),
+    "matmul-accuracy": lambda _: accuracy.families(),
+    "cpu": lambda _: itertools.chain(scans.on_cpu(), gates.on_cpu()),
+}
+
+
+def parse_arguments(build: Path) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "scripts/bench",
+        description="Checks the operators against float64, then times them beside their peers.",
+        epilog="The largest GPU cases need 60 GB. "
+        "THP_MEM_ALLOC_ENABLE=1 gives stock huge pages too.",
+    )
+    parser.add_argument(
+        "tables",
+        nargs="*",
+        metavar="TABLE",
+        help=f"{', '.join(TABLES)} (default: all that this machine can run)",
+    )
+    parser.add_argument(
+        "--no-compile", action="store_true", help="leave out torch.compile and Triton"
+    )
+    parser.add_argument("--threads", type=int, help="CPU threads")
+    parser.add_argument(
+        "--json", type=Path, default=build / "bench.json", help="(default: %(default)s)"
+    )
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the speed-ups")
+    arguments = parser.parse_args()
+    runnable = list(TABLES) if torch.cuda.is_available() else ["cpu"]
+    for table in arguments.tables:
+        if table not in runnable:
+            parser.error(
+                f"{table} needs a GPU" if table in TABLES else f"there is no table {table}"
+            )
+    arguments.tables = arguments.tables or runnable
+    return arguments
+
+
+def write_whole(path: Path, text: str) -> None:
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(text)
+    partial.replace(path)
+
+
+def main() -> None:
+    build = Path(os.environ["HOTOPS_BUILD_DIR"])
+    arguments = parse_arguments(build)
+    torch.ops.load_library(build / "lib" / "libhotops.so")
+    if arguments.threads:
+        torch.set_num_threads(arguments.threads)
+    results: dict[str, Any] = {
+        "torch": torch.__version__,
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "cpu": f"{torch.get_num_threads()} {torch.backends.cpu.get_cpu_capability()} threads",
+        "stock_huge_pages": os.environ.get("THP_MEM_ALLOC_ENABLE") == "1",
+    }
+    print(", ".join(f"{name} {value}" for name, value in results.items()))
+    results["tables"] = {}
+    for table in arguments.tables:
+        torch.manual_seed(0)
+        rows = report.print_table(table, TABLES[table](not arguments.no_compile))
+        results["tables"][table] = [dataclasses.asdict(row) for row in rows]
+        write_whole(arguments.json, json.dumps(results, indent=1))
+    if arguments.chart:
+        chart.draw(results, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""Families of operands that are hard on a split product, and the errors made on them."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+
+from . import measure
+from .measure import Row
+
+Pair = tuple[torch.Tensor, torch.Tensor]
+DEPTHS = [128, 1024, 4096, 16384]
+
+
+def _powers_of_two(count: int, reach: int) -> torch.Tensor:
+    return torch.randint(-reach, reach + 1, (count,), device="cuda").exp2()
+
+
+def _one_hot(a: torch.Tensor, b: torch.Tensor) -> Pair:
+    return a, (b == b.amax(0)).float()
+
+
+def _scaled_rows(a: torch.Tensor, b: torch.Tensor) -> Pair:
+    return a * _powers_of_two(len(a), 40)[:, None], b * _powers_of_two(b.size(1), 40)
+
+
+def _graded(a: torch.Tensor, b: torch.Tensor) -> Pair:
+    grades = _powers_of_two(len(b), 20)
+    return a * grades, b / grades[:, None]
+
+
+# Each makes its operands from two of normal random numbers.
+FAMILIES: dict[str, Callable[[torch.Tensor, torch.Tensor], Pair]] = {
+    "normal": lambda a, b: (a, b),
+    "uniform": lambda a, b: (torch.rand_like(a), torch.rand_like(b)),
+    "constant": lambda a, b: (torch.full_like(a, 0.1), torch.full_like(b, 1 / 3)),
+    "log-normal": lambda a, b: ((2 * a).exp(), (2 * b).exp()),
+    "softmax rows": lambda a, b: ((4 * a).softmax(1), b),
+    "ReLU-sparse": lambda a, b: (a.relu(), b),
+    "GELU outputs": lambda a, b: (torch.nn.functional.gelu(3 * a), b),
+    "one-hot b": _one_hot,
+    "rows scaled by 2^±40": _scaled_rows,
+    "K graded by 2^±20": _graded,
+}
+
+
+def operands(family: str, k: int) -> Pair:
+    torch.manual_seed(k)
+    m, n = (8192, 2048) if k < 1024 else (2048, 1024)
+    return FAMILIES[family](torch.randn(m, k, device="cuda"), torch.randn(k, n, device="cuda"))
+
+
+@dataclass
+class Errors:
+    norm: float  # ‖c - exact‖ / ‖exact‖
+    element: float  # The worst |c - exact| / (|a| @ |b|).
+
+
+def errors(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> Errors:
+    a, b = a.double(), b.double()
+    exact = a @ b
+    worst = ((c - exact).abs() / (a.abs() @ b.abs()).clamp_min(1e-300)).max().item()
+    return Errors(measure.relative_error(c, exact), worst)
+
+
+def families() -> Iterator[Row]:
+    """The worst errors over all depths, and the times at K = 4096."""
+    for family in FAMILIES:
+        ours, stock = [], []
+        for k in DEPTHS:
+            a, b = operands(family, k)
+            ours.append(errors(torch.ops.hotops.matmul(a, b), a, b))
+            stock.append(errors(a @ b, a, b))
+        notes = {
+            "stock error": max(e.norm for e in stock),
+            "element": max(e.element for e in ours),
+            "stock element": max(e.element for e in stock),
+        }
+        a, b = operands(family, 4096)
+        calls = {
+            "ours": functools.partial(torch.ops.hotops.matmul, a, b),
+            "stock": functools.partial(torch.matmul, a, b),
+        }
+        yield Row(
+            family,
+            measure.routes_of(calls["ours"]),
+            max(e.norm for e in ours),
+            measure.time_calls(calls, "cuda"),
+            notes,
+        )

@@ -1,0 +1,80 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from benchmarks import accuracy, measure
+
+pytestmark = pytest.mark.gpu
+DENSE_RANDOM = ["normal", "uniform"]
+
+
+@pytest.fixture(autouse=True)
+def hopper():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("no Hopper GPU")
+
+
+def within_bounds(family, errors):
+    return errors.element <= 2**-16 and (family not in DENSE_RANDOM or errors.norm <= 1e-6)
+
+
+@pytest.mark.parametrize("family", accuracy.FAMILIES)
+def test_every_family_is_within_the_bounds_at_every_depth(family):
+    for k in accuracy.DEPTHS:
+        a, b = accuracy.operands(family, k)
+        assert measure.routes_of(lambda a=a, b=b: torch.ops.hotops.matmul(a, b)) == "matmul/hopper"
+        errors = accuracy.errors(torch.ops.hotops.matmul(a, b), a, b)
+        assert within_bounds(family, errors), (k, errors)
+
+
+@pytest.mark.parametrize("family", accuracy.FAMILIES)
+def test_plain_tf32_fails_every_family(family):
+    a, b = accuracy.operands(family, accuracy.DEPTHS[0])
+    torch.set_float32_matmul_precision("high")
+    try:
+        c = a @ b
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert not within_bounds(family, accuracy.errors(c, a, b))
+
+
+def test_the_worst_case_for_the_accumulator_is_within_the_bound():
+    # After a leading 1, each chunk of 64 adds just under half an ulp, and is lost.
+    a = torch.full((2048, 16384), 0.999 * 2**-30, device="cuda")
+    a[:, :64] = 0
+    a[:, 0] = 1 + 2**-23
+    b = torch.ones(16384, 1024, device="cuda")
+    assert accuracy.errors(torch.ops.hotops.matmul(a, b), a, b).element <= 0.6 * 2**-16
+
+
+def loss_curve(linear, dtype, steps=200):
+    torch.manual_seed(0)
+    x = torch.randn(4096, 1024, device="cuda")
+    target = (x @ torch.randn(1024, 1024, device="cuda") / 32).tanh().to(dtype)
+    layers = torch.nn.ModuleList(torch.nn.Linear(1024, 1024, device="cuda") for _ in range(2)).to(
+        dtype
+    )
+    optimizer = torch.optim.SGD(layers.parameters(), lr=1.0, momentum=0.9)
+    x = x.to(dtype)
+    losses = []
+    for _ in range(steps):
+        hidden = F.silu(linear(x, layers[0].weight, layers[0].bias))
+        # The loss is summed in float64, so that its own rounding does not hide the products'.
+        loss = (linear(hidden, layers[1].weight, layers[1].bias) - target).double().square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.detach())
+    return torch.stack(losses)
+
+
+def test_training_stays_as_near_float64_as_stock_does():
+    assert (
+        measure.routes_of(lambda: loss_curve(torch.ops.hotops.linear, torch.float32, 1))
+        == "matmul/hopper"
+    )
+    exact = loss_curve(F.linear, torch.float64)
+    assert exact[-1] < exact[0] / 2
+    ours = measure.relative_error(loss_curve(torch.ops.hotops.linear, torch.float32), exact)
+    stock = measure.relative_error(loss_curve(F.linear, torch.float32), exact)
+    print(f"loss curve error: ours {ours:.2e}, stock {stock:.2e}")
+    assert ours <= 3 * stock
