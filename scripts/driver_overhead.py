@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import math
+import os
 import statistics
 import subprocess
 import sys
@@ -14,6 +16,8 @@ import numpy as np
 import safetensors.numpy
 import torch
 from torch import nn
+from torch.jit._script import script  # Recent releases no longer export these from torch.jit.
+from torch.jit._serialization import load
 
 REPEATS = 5
 # A child starts with its parent's peak memory, so a small process stands in between.
@@ -28,31 +32,33 @@ class Count(nn.Module):
         return x.numel()
 
 
-def seconds_and_bytes(*command: str | Path) -> np.ndarray:
-    runs = [
-        subprocess.check_output([sys.executable, "-c", MEASURE, *command]) for _ in range(REPEATS)
-    ]
-    return np.array([run.split() for run in runs], dtype=float).min(axis=0)
+def seconds_and_bytes(*command: str | Path) -> list[float]:
+    report = subprocess.check_output([sys.executable, "-c", MEASURE, *command])
+    return [float(word) for word in report.split()]
 
 
 def measure_loading(driver: Path, folder: Path, size: int) -> None:
-    torch.jit.script(Count()).save(str(folder / "count.pt"))
+    script(Count()).save(str(folder / "count.pt"))
     command: list[str | Path] = [driver, "run", folder / "count.pt", "--device", "cpu"]
-    idle = seconds_and_bytes(*command, "ones:1")
+    npy, tensors = folder / "x.npy", folder / "x.safetensors"
     array = np.ones(size // 4, np.float32)
-    np.save(folder / "x.npy", array)
-    safetensors.numpy.save_file({"x": array}, folder / "x.safetensors")
+    np.save(npy, array)
+    safetensors.numpy.save_file({"x": array}, tensors)
     del array
-    numpy_seconds = min(timeit.repeat(lambda: np.load(folder / "x.npy"), number=1, repeat=REPEATS))
+    os.sync()  # Writing back would compete with the reads.
+    rounds, numpy_seconds = [], math.inf
+    for _ in range(REPEATS):
+        rounds.append([seconds_and_bytes(*command, word) for word in ("ones:1", npy, tensors)])
+        numpy_seconds = min(numpy_seconds, timeit.timeit(lambda: np.load(npy), number=1))
+    idle, *loads = np.min(rounds, axis=0)
     print(f"Loading {size / 2**30:g} GiB, above the idle driver; numpy.load: {numpy_seconds:.2f} s")
-    for name in ("x.npy", "x.safetensors"):
-        seconds, peak = seconds_and_bytes(*command, folder / name) - idle
+    for path, (seconds, peak) in zip((npy, tensors), loads - idle, strict=True):
         ratios = f"{seconds / numpy_seconds:.2f}x numpy.load, memory {peak / size:.3f}x its size"
-        print(f"  {name:14} {seconds:.2f} s, {ratios}")
+        print(f"  {path.name:14} {seconds:.2f} s, {ratios}")
 
 
 def python_median_ms(path: Path, shape: tuple[int, int], device: str, calls: int) -> float:
-    model, x = torch.jit.load(path, device).eval(), torch.randn(shape, device=device)
+    model, x = load(path, device).eval(), torch.randn(shape, device=device)
     times = []
     with torch.inference_mode():
         for _ in range(calls + 5):
@@ -71,7 +77,7 @@ def measure_calls(driver: Path, folder: Path) -> None:
         blocks = [
             nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width)) for _ in range(layers)
         ]
-        torch.jit.script(nn.Sequential(*blocks)).save(str(path := folder / "layers.pt"))
+        script(nn.Sequential(*blocks)).save(str(path := folder / "layers.pt"))
         words = [
             f"randn:{rows}x{width}",
             f"--iters={calls}",

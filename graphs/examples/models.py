@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.jit._script import script  # Recent releases no longer export it from torch.jit.
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD_DIR = Path(os.environ.get("HOTOPS_BUILD_DIR", ROOT / "build"))
@@ -73,8 +74,8 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     torch.ops.load_library(BUILD_DIR / "lib" / "libhotops.so")
     for name, (ours, stock) in TWINS.items():
-        torch.jit.script(ours).save(str(folder / f"{name}.pt"))
-        torch.jit.script(stock).save(str(folder / f"{name}_stock.pt"))
+        script(ours).save(str(folder / f"{name}.pt"))
+        script(stock).save(str(folder / f"{name}_stock.pt"))
 
 
 if __name__ == "__main__":
