@@ -213,6 +213,6 @@ def test_backward_helpers_lay_results_out_as_meta_says(name, count, scalars, dev
             ]
             for where in (device, "meta")
         )
-        assert real == meta
+        assert real == meta, specs
 
     for_all("swish", 150, check, dtypes=FLOATS)
