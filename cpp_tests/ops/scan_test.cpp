@@ -108,6 +108,18 @@ TEST_P(Scan, ReadsViewsAndBroadcastMasksInPlace) {
   }
 }
 
+TEST_P(Scan, IsExactOnTransposedInputInEveryRegime) {
+  int n = 0;
+  for (const auto dtype : {c10::kFloat, c10::kHalf, c10::kInt}) {
+    for (const Shape& shape : kShapes) {
+      const at::Tensor x = whole_numbers(shape, dtype, device()).mT();
+      for (const at::Tensor& mask : {x.gt(0), x.lt(1).contiguous()}) {
+        for (const int64_t dim : {1, 2}) expect_exact(x, mask, nth_options(++n / 3), dim);
+      }
+    }
+  }
+}
+
 TEST_P(Scan, ConvertsRareCombinationsFirst) {
   const at::Tensor x = whole_numbers({5, 3000}, c10::kShort, device());
   const at::Tensor weights = whole_numbers({3000}, c10::kHalf, device());

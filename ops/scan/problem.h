@@ -27,6 +27,7 @@ struct ScanProblem {
   bool drop_masked = false;  ///< Select by `mask != 0` instead of multiplying.
   bool reverse = false;
   bool exclusive = false;
+  bool turned = false;  ///< GPU only: the result is stored as (outer, inner, length).
 };
 
 }  // namespace hotops::ops

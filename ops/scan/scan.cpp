@@ -31,7 +31,8 @@ class Scan {
     if (!is_plain(x) || !is_plain(mask) || x.is_complex() || mask.is_complex()) return;
     sizes_ = at::infer_size_dimvector(x.sizes(), mask.sizes());
     if (c10::multiply_integers(sizes_) == 0) return;
-    fold_around(c10::maybe_wrap_dim(dim, static_cast<int64_t>(sizes_.size())));
+    dim_ = c10::maybe_wrap_dim(dim, static_cast<int64_t>(sizes_.size()));
+    fold();
 
     using at::native::update_result_type_state;
     const bool promotes = place != MaskPlace::kNone && !options.drop_masked;
@@ -99,14 +100,24 @@ class Scan {
   }
 
  private:
-  void fold_around(int64_t dim) {
-    for (int64_t d = 0; d < static_cast<int64_t>(sizes_.size()); ++d) {
-      (d < dim ? problem_.outer : d == dim ? problem_.length : problem_.inner) *= sizes_[d];
-    }
+  void fold() {
+    const auto dims = static_cast<int64_t>(sizes_.size());
+    for (int64_t d = 0; d < dims; ++d)
+      (d < dim_ ? problem_.outer : d == dim_ ? problem_.length : problem_.inner) *= sizes_[d];
+    // Lines that lie side by side in x are scanned so on the GPU, and turned as they are stored.
+    problem_.turned = x_.is_cuda() && problem_.inner == 1 && dim_ > 0 && x_.dim() == dims &&
+                      x_.stride(dim_) > 1 && x_.stride(dim_ - 1) == 1 && x_.size(dim_) > 1 &&
+                      x_.size(dim_ - 1) > 1;
+    if (!problem_.turned) return;
+    problem_.inner = sizes_[dim_ - 1];
+    problem_.outer /= problem_.inner;
   }
 
   std::optional<Dtype> read(const at::Tensor& tensor, Operand& operand) const {
-    const std::optional<Operand> described = describe(tensor, sizes_);
+    const at::Tensor turned =
+        problem_.turned ? tensor.expand(sizes_).transpose(dim_, dim_ - 1) : at::Tensor();
+    const std::optional<Operand> described =
+        problem_.turned ? describe(turned, turned.sizes()) : describe(tensor, sizes_);
     if (!described) return std::nullopt;
     operand = *described;
     return operand.dtype;
@@ -114,6 +125,7 @@ class Scan {
 
   const at::Tensor& x_;
   at::DimVector sizes_;
+  int64_t dim_ = 0;
   c10::ScalarType dtype_ = c10::kFloat;
   ScanRoute route_ = ScanRoute::kStock;
   ScanProblem problem_;

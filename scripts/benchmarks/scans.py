@@ -129,19 +129,15 @@ def other() -> Iterator[Row]:
     """Views, a padding mask, growth with size, and a scan so small that the launch is all."""
     case = Case((64, 4096, 1024), 1)
     x, mask = case.inputs("cuda")
-    views = {
-        "padding mask": (x, mask[..., :1].contiguous()),
-        "sliced": (x[..., 1:], mask[..., 1:]),
-        "transposed": (x.mT, mask.mT),
-    }
-    for name, (x, mask) in views.items():
-        yield _row(
-            f"{case} {name}",
-            Case(tuple(x.shape), 1),
-            x,
-            mask,
-            {"stock": functools.partial(case.stock, x, mask)},
-        )
+    for name, x_view, mask_view, dim in [
+        ("padding mask", x, mask[..., :1].contiguous(), 1),
+        ("sliced", x[..., 1:], mask[..., 1:], 1),
+        ("transposed", x.mT, mask.mT, 1),
+        ("transposed", x.mT, mask.mT, 2),
+    ]:
+        view = Case(tuple(x_view.shape), dim)
+        stock = functools.partial(view.stock, x_view, mask_view)
+        yield _row(f"{view} {name}", view, x_view, mask_view, {"stock": stock})
     for length in (10**8, 10**9):
         yield _beside_stock(Case((length,), 0), "cuda")
 

@@ -34,6 +34,11 @@ class Reader {
   /// Whether the elements up to `end` lie at `dense`, aligned as the result's are.
   __device__ bool dense_until(int64_t end) const { return end <= dense_end_; }
 
+  /// Whether neighbours in the result lie further apart here than neighbouring rows do.
+  __device__ bool scattered() const {
+    return dims_ > 1 && strides_[1] > 0 && strides_[0] > strides_[1];
+  }
+
   template <class T>
   __device__ const T* dense(int64_t index) const {
     return static_cast<const T*>(data_) + index;

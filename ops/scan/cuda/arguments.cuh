@@ -28,7 +28,9 @@ struct ScanArguments {
         mask_place(problem.mask_place),
         drop_masked(problem.drop_masked),
         reverse(problem.reverse),
-        exclusive(problem.exclusive) {
+        exclusive(problem.exclusive),
+        turned(problem.turned) {
+    if (turned) turned_length = Divisor<uint64_t>(problem.length);
     if (restarts || plan.regime == ScanRegime::kColumns) length = Divisor<uint32_t>(problem.length);
     if (plan.strips == 1) return;
     for (int size = 2; size <= kTileAlignment; size *= 2) {
@@ -53,12 +55,14 @@ struct ScanArguments {
   Divisor<uint32_t> strips;
   Divisor<uint32_t> tiles_per_span;
   Divisor<uint32_t> length;  ///< Set only where lines are short enough to matter inside a tile.
+  Divisor<uint64_t> turned_length;
   Divisor<uint32_t> row_packs[4];
   bool restarts;  ///< Spans hold several lines.
   MaskPlace mask_place;
   bool drop_masked;
   bool reverse;
   bool exclusive;
+  bool turned;
 };
 
 }  // namespace hotops::ops::cuda

@@ -25,7 +25,7 @@ constexpr double kLoneTile = 0.45;       ///< A tile on an idle chip.
 constexpr double kChainedFactor = 1.15;  ///< Waiting for the tiles before.
 constexpr double kChainedStart = 0.5;    ///< The memset, and a first wave that waits all at once.
 constexpr double kAlignedRowBytes = 20;  ///< What cutting a row into strips costs, as traffic.
-constexpr double kUnalignedRowBytes = 100;
+constexpr double kUnalignedRowBytes = 170;
 
 class Planner {
  public:

@@ -21,6 +21,7 @@ class Staging {
   using Mask = typename Policy::Mask;
   using Staged = typename Policy::Staged;
   using Out = typename Policy::Out;
+  static constexpr int kSectorBytes = 32;
   static constexpr bool kWidens = !std::is_same_v<In, Staged>;
 
   template <class T>
@@ -53,8 +54,11 @@ class Staging {
     }
     constexpr int kSize = kPackSize<Out>;
     Out* const result = static_cast<Out*>(args_.result);
-    tile_.for_each_loose_element<kSize>(
-        [&](int64_t index, int place) { result[index] = static_cast<Out>(staged()[place]); });
+    const auto store_one = [&](int64_t index, int place) {
+      result[index] = static_cast<Out>(staged()[place]);
+    };
+    if (args_.turned) return tile_.for_each_turned_element<kSectorBytes / sizeof(Out)>(store_one);
+    tile_.for_each_loose_element<kSize>(store_one);
     if (bulk::kAvailable && std::is_same_v<Staged, Out> && tile_.contiguous()) {
       const int head = -tile_.origin & (kSize - 1);
       const int count = (tile_.segment_length() - head) & -kSize;
@@ -90,7 +94,11 @@ class Staging {
         __pipeline_memcpy_async(shared + place, reader.dense<T>(index), size * sizeof(T));
       });
     };
-    if (!tile_.lies_densely_in(reader)) {
+    if (reader.scattered() && args_.inner >= kSize) {  // Most likely transposed.
+      tile_.for_each_pack_down_rows<kSize>([&](int64_t index, int place) {
+        pack_at<kSize>(shared + place) = reader.read<T, kSize>(index);
+      });
+    } else if (!tile_.lies_densely_in(reader)) {
       tile_.for_each_pack<kSize, false>(
           [&](int64_t index, int place) { reader.copy<T, kSize>(shared + place, index); });
     } else if (bulk::kAvailable && tile_.contiguous()) {

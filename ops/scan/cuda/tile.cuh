@@ -71,6 +71,40 @@ struct Tile {
     }
   }
 
+  /// The packs of `for_each_pack<kSize, false>`, with neighbouring threads on neighbouring rows.
+  template <int kSize, class Function>
+  __device__ void for_each_pack_down_rows(const Function& function) const {
+    const int count = rows * ((columns + 2 * kSize - 2) / kSize);
+#pragma unroll 1
+    for (int number = threadIdx.x; number < count; number += kScanThreads) {
+      const int row = number % rows;
+      const int start = origin + row * args.plan.pitch;
+      const int offset = number / rows * kSize - (start & (kSize - 1));
+      const bool belongs_above = contiguous() && offset < 0 && row > 0;
+      if (offset < columns && !belongs_above)
+        function(base + row * args.inner + offset, start + offset);
+    }
+  }
+
+  /// Deals out every element, with its index in a result whose last two dims have changed places.
+  /// Each kRun threads take neighbouring rows, which are neighbours there.
+  template <int kRun, class Function>
+  __device__ void for_each_turned_element(const Function& function) const {
+    const int64_t first_row = base / args.inner;
+    const int64_t first_column = base - first_row * args.inner;
+    const int count = (rows + kRun - 1) / kRun * args.plan.width;
+#pragma unroll 1
+    for (int number = threadIdx.x / kRun; number < count; number += kScanThreads / kRun) {
+      const auto [run, column] = args.width.divide(number);
+      const int row = static_cast<int>(run * kRun + threadIdx.x % kRun);
+      if (row >= rows || column >= columns) continue;
+      const auto [line, step] = args.turned_length.divide(first_row + row);
+      const int64_t turned_line = line * args.inner + first_column + column;
+      function(turned_line * args.turned_length.value + step,
+               origin + row * args.plan.pitch + column);
+    }
+  }
+
   /// Deals out the elements at the segments' ends that no whole pack holds.
   template <int kSize, class Function>
   __device__ void for_each_loose_element(const Function& function) const {
