@@ -31,8 +31,10 @@ class OnEachDevice : public ::testing::TestWithParam<c10::DeviceType> {
 
 }  // namespace hotops::testing
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 /// Declares `Suite` for use with TEST_P.
 #define HOTOPS_DEVICE_SUITE(Suite)                                            \
   using Suite = ::hotops::testing::OnEachDevice;                              \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values(c10::kCPU, c10::kCUDA), \
                            [](const auto& p) { return c10::DeviceTypeName(p.param, true); })
+// NOLINTEND(bugprone-macro-parentheses)

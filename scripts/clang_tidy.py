@@ -40,6 +40,7 @@ def cuda_flags(nvcc: Path) -> list[str]:
     toolkit = nvcc.resolve().parent.parent
     return [
         "-xcuda",
+        "-D_CG_CLUSTER_INTRINSICS_AVAILABLE",
         "--cuda-host-only",  # This pass parses the kernels too.
         f"--cuda-path={toolkit}",
         f"-isystem{toolkit}/include/cccl",

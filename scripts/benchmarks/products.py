@@ -57,7 +57,7 @@ def _fused(a: torch.Tensor, b: torch.Tensor) -> Row:
     bias = torch.randn_like(b[0])
     ours = functools.partial(torch.ops.hotops.matmul, a, b, bias, activation="swish")
     error = measure.checked_error(name, ours(), stock(a.double(), b.double(), bias.double()))
-    calls = {
+    calls: dict[str, Call] = {
         "ours": ours,
         "stock": lambda: stock(a, b, bias),
         "plain": lambda: torch.ops.hotops.matmul(a, b),

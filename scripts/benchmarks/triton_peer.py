@@ -1,8 +1,8 @@
 """A plain tiled Triton product in its `tf32x3` mode: the fastest FP32-grade peer."""
 
 import torch
-import triton
-import triton.language as tl
+import triton  # type: ignore
+import triton.language as tl  # type: ignore
 
 CONFIGS = [
     triton.Config({"rows": rows, "columns": columns, "steps": steps}, num_warps=8, num_stages=3)

@@ -14,7 +14,7 @@ template <class To, class From>
 __device__ To reinterpret(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
   return to;
 }
 
@@ -30,7 +30,7 @@ class alignas(sizeof(T) * kSize < kPackBytes ? sizeof(T) * kSize : kPackBytes) P
   using Bits = Unsigned<sizeof(T)>;
   using Word = Unsigned<sizeof(T) == 8 ? 8 : sizeof(T) * kSize == 2 ? 2 : 4>;
   static constexpr int kItemBits = 8 * sizeof(T);
-  static constexpr int kPerWord = sizeof(Word) / sizeof(T);
+  static constexpr int kPerWord = 8 * sizeof(Word) / kItemBits;
   static constexpr int kWords = kSize / kPerWord;
 
  public:

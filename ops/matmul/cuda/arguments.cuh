@@ -32,7 +32,7 @@ struct MatmulArguments {
   }
 
   /// For one warp's rows of one tile, a bit for each patch that the guard refused.
-  __device__ uint8_t& flags(int slice, int column_tile, int row) const {
+  __device__ uint8_t& flags(int slice, int column_tile, int64_t row) const {
     const int64_t tile_column = int64_t{slice} * plan.column_tiles + column_tile;
     return reinterpret_cast<uint8_t*>(
         scratch + plan.flags_offset)[tile_column * plan.row_tiles * (kClusterRows / kWarpRows) +

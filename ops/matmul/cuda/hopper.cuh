@@ -84,6 +84,7 @@ __device__ inline uint64_t wgmma_descriptor(uint32_t address) {
   return kSwizzle128 | kEightRowStride | (address & 0x3FFFF) / 16;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-branch-clone): `use` is an asm constraint.
 // clang-format off
 #define HOTOPS_8(use, i) use(d[i]), use(d[i + 1]), use(d[i + 2]), use(d[i + 3]), \
                          use(d[i + 4]), use(d[i + 5]), use(d[i + 6]), use(d[i + 7])
@@ -119,6 +120,7 @@ __device__ void wgmma(float (&d)[96], const uint32_t (&a)[4], uint64_t b) {
   if constexpr (kAdd) HOTOPS_WGMMA_192("+f"); else HOTOPS_WGMMA_192("=f");
 }
 // clang-format on
+// NOLINTEND(bugprone-macro-parentheses, bugprone-branch-clone)
 
 #undef HOTOPS_8
 #undef HOTOPS_32

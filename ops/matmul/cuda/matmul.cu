@@ -34,7 +34,7 @@ cudaError_t launch(void (*kernel)(Parameters...), const Shape& shape, cudaStream
   attributes[0].val.programmaticStreamSerializationAllowed = shape.overlaps;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
-  const bool clustered = !shape.overlaps || shape.cluster.x > 1;
+  const bool clustered = shape.cluster.x * shape.cluster.y > 1;
   const cudaLaunchConfig_t config{
       shape.grid, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes),
       stream,     attributes,          clustered ? 2U : 1U};

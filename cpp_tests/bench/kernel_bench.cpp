@@ -1,0 +1,126 @@
+// Times one FP32 kernel with no torch in the process, so that it starts at once under a profiler.
+// It checks no results: scripts/bench does, and its figures are the ones to quote.
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <random>
+#include <string_view>
+#include <vector>
+
+#include "ops/matmul/cuda/matmul.h"
+#include "ops/scan/cuda/scan.h"
+
+namespace {
+
+using namespace hotops::ops;
+
+constexpr char kUsage[] =
+    "usage: kernel_bench scan OUTER LENGTH INNER\n"
+    "       kernel_bench matmul M K N [TILE_COLUMNS SLICES]\n";
+
+void check(cudaError_t error) {
+  if (error == cudaSuccess) return;
+  std::fprintf(stderr, "kernel_bench: %s\n", cudaGetErrorString(error));
+  std::exit(1);
+}
+
+/// Never freed: the program ends after one case.
+void* allocate(int64_t bytes) {
+  void* data = nullptr;
+  check(cudaMalloc(&data, bytes));
+  return data;
+}
+
+/// Zeros would draw less power, and run at a higher clock.
+float* random_floats(int64_t count) {
+  std::vector<float> pattern(std::min<int64_t>(count, 1000003));
+  std::ranges::generate(pattern, [normal = std::normal_distribution<float>(),
+                                  random = std::mt19937()]() mutable { return normal(random); });
+  auto* const data = static_cast<float*>(allocate(count * 4));
+  for (int64_t done = 0; done < count; done += std::ssize(pattern)) {
+    check(cudaMemcpy(data + done, pattern.data(),
+                     std::min<int64_t>(count - done, std::ssize(pattern)) * 4,
+                     cudaMemcpyHostToDevice));
+  }
+  return data;
+}
+
+double median_microseconds(const std::function<cudaError_t()>& launch) {
+  cudaEvent_t start = nullptr;
+  cudaEvent_t end = nullptr;
+  check(cudaEventCreate(&start));
+  check(cudaEventCreate(&end));
+  std::vector<float> times(21);
+  for (float& time : times) {
+    check(cudaEventRecord(start));
+    check(launch());
+    check(cudaEventRecord(end));
+    check(cudaEventSynchronize(end));
+    check(cudaEventElapsedTime(&time, start, end));
+  }
+  std::ranges::sort(times);
+  return 1e3 * times[times.size() / 2];
+}
+
+void time_scan(const Gpu& gpu, const std::vector<int64_t>& sizes) {
+  const int64_t count = sizes[0] * sizes[1] * sizes[2];
+  const ScanProblem problem{.outer = sizes[0],
+                            .length = sizes[1],
+                            .inner = sizes[2],
+                            .x = {.data = random_floats(count), .sizes = {count}},
+                            .mask = {},
+                            .result = allocate(count * 4)};
+  const cuda::ScanPlan plan = cuda::plan_scan(problem, gpu);
+  void* const scratch = allocate(plan.scratch_bytes);
+  const double time =
+      median_microseconds([&] { return cuda::scan(problem, plan, gpu, scratch, nullptr); });
+  std::printf("regime %d, width %d: %.1f us, %.0f GB/s\n", static_cast<int>(plan.regime),
+              plan.width, time, 8e-3 * static_cast<double>(count) / time);
+}
+
+void time_matmul(const Gpu& gpu, const std::vector<int64_t>& sizes) {
+  const int64_t m = sizes[0];
+  const int64_t k = sizes[1];
+  const int64_t n = sizes[2];
+  const MatmulProblem problem{.m = m,
+                              .n = n,
+                              .k = k,
+                              .a = {random_floats(m * k), k, 1},
+                              .b = {random_floats(k * n), n, 1},
+                              .c = {static_cast<float*>(allocate(m * n * 4)), n, 1}};
+  const auto plan = sizes.size() == 5
+                        ? cuda::lay_out(problem, gpu, false, static_cast<int>(sizes[3]), sizes[4])
+                        : cuda::plan_matmul(problem, gpu, false);
+  if (!plan || plan->copies_a) {
+    std::fputs("kernel_bench: no plan reads these operands in place\n", stderr);
+    std::exit(1);
+  }
+  void* const scratch = allocate(plan->scratch_bytes);
+  const MatmulProblem oriented = plan->transposed ? problem.transposed() : problem;
+  const double time =
+      median_microseconds([&] { return cuda::matmul(oriented, *plan, gpu, scratch, nullptr); });
+  std::printf("tile %d, %d slices: %.1f us (estimated %.1f), %.0f TFLOP/s\n", plan->tile_columns,
+              plan->slices, time, plan->microseconds, 2e-6 * static_cast<double>(m * n * k) / time);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view kernel = argc > 1 ? argv[1] : "";
+  std::vector<int64_t> sizes;
+  for (int i = 2; i < argc; ++i) sizes.push_back(std::strtoll(argv[i], nullptr, 10));
+  const bool forced =
+      sizes.size() == 5 && (sizes[3] == cuda::kWideTile || sizes[3] == cuda::kNarrowTile);
+  const bool known =
+      kernel == "scan" ? sizes.size() == 3 : kernel == "matmul" && (sizes.size() == 3 || forced);
+  if (!known || std::ranges::min(sizes) < 1) {
+    std::fputs(kUsage, stderr);
+    return 2;
+  }
+  Gpu gpu;
+  check(cudaDeviceGetAttribute(&gpu.sm_count, cudaDevAttrMultiProcessorCount, 0));
+  check(cudaDeviceGetAttribute(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
+  kernel == "scan" ? time_scan(gpu, sizes) : time_matmul(gpu, sizes);
+}
