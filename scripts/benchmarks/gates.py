@@ -68,7 +68,11 @@ def _swishes() -> dict[str, Gate]:
 
 
 def on_gpu(with_compile: bool) -> Iterator[Row]:
-    swiglus: dict[str, Gate] = {"ours": torch.ops.hotops.swiglu, "stock": _swiglu, "silu": _silu_glu}
+    swiglus: dict[str, Gate] = {
+        "ours": torch.ops.hotops.swiglu,
+        "stock": _swiglu,
+        "silu": _silu_glu,
+    }
     for operator, gates, shape, dtype in [
         ("swish", _swishes(), (4096, 393216), torch.float32),
         ("swish", _swishes(), (4096, 393216), torch.bfloat16),
