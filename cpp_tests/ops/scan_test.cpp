@@ -120,6 +120,21 @@ TEST_P(Scan, IsExactOnTransposedInputInEveryRegime) {
   }
 }
 
+TEST_P(Scan, IsExactWithAPaddingMaskInEveryRegime) {
+  int n = 0;
+  for (const auto dtype : {c10::kFloat, c10::kBFloat16, c10::kDouble}) {
+    for (const Shape& shape : kShapes) {
+      const at::Tensor x = whole_numbers(shape, dtype, device());
+      for (const auto mask_dtype : {c10::kBool, dtype}) {
+        expect_exact(x, whole_numbers({shape[0], shape[1], 1}, mask_dtype, device()),
+                     nth_options(++n / 2));
+      }
+      expect_exact(x.new_ones({}).expand(shape), x.gt(0),
+                   nth_options(n / 2));  // The gradient of a sum.
+    }
+  }
+}
+
 TEST_P(Scan, ConvertsRareCombinationsFirst) {
   const at::Tensor x = whole_numbers({5, 3000}, c10::kShort, device());
   const at::Tensor weights = whole_numbers({3000}, c10::kHalf, device());

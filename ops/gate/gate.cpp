@@ -37,11 +37,10 @@ bool kernels_take(Inputs inputs) {
          (first.is_cpu() || gpu_of(first.device()).has_kernels);
 }
 
-bool is_expanded(const at::Tensor& tensor) {
-  for (int64_t d = 0; d < tensor.dim(); ++d) {
-    if (tensor.stride(d) == 0) return true;
-  }
-  return false;
+/// Stock's product takes its layout from a function of x, which is dense even where x is expanded.
+/// One kernel over all the inputs would lay it out otherwise.
+bool hides_layout(Gate gate, const at::Tensor& x) {
+  return input_count(gate) > 1 && std::ranges::count(x.strides(), 0) > 0;
 }
 
 void launch(const GateProblem& problem, const at::Tensor& result) {
@@ -61,7 +60,7 @@ void launch(const GateProblem& problem, const at::Tensor& result) {
 
 /// Empty where the call is stock's to make.
 std::optional<Results> run(Gate gate, Inputs inputs, double beta = 1.0) {
-  if (!kernels_take(inputs)) return std::nullopt;
+  if (!kernels_take(inputs) || hides_layout(gate, **inputs.begin())) return std::nullopt;
   // The iterator broadcasts, and lays the results out, exactly as stock's element-wise operators
   // do.
   const int results = result_count(gate);
@@ -104,10 +103,7 @@ at::Tensor swish_backward(const at::Tensor& grad, const at::Tensor& x, double be
 }
 
 at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up) {
-  // Stock's product takes its layout from swish(gate), which is dense even where gate is expanded.
-  if (is_plain(gate) && !is_expanded(gate)) {
-    if (const auto results = run(Gate::kSwiglu, {&gate, &up})) return (*results)[0];
-  }
+  if (const auto results = run(Gate::kSwiglu, {&gate, &up})) return (*results)[0];
   HOTOPS_ROUTE(kGateStock);
   return swish(gate, 1.0).mul(up);
 }

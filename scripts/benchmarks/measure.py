@@ -108,7 +108,7 @@ def floor_ms(traffic: int) -> float:
 
 
 def routes_of(call: Call) -> str:
-    with profile(activities=[ProfilerActivity.CPU]) as trace:
+    with profile(activities=[ProfilerActivity.CPU], acc_events=True) as trace:
         call()
     names = (event.name for event in trace.events())
     ours = (name.removeprefix("hotops::") for name in names if name.startswith("hotops::"))

@@ -39,6 +39,16 @@ class Reader {
     return dims_ > 1 && strides_[1] > 0 && strides_[0] > strides_[1];
   }
 
+  /// Whether each aligned stretch of `length` elements of the result reads a single element.
+  __device__ bool repeats_for(int64_t length) const {
+    return strides_[0] == 0 && (dims_ == 1 || sizes_[0].value == static_cast<uint64_t>(length));
+  }
+
+  template <class T>
+  __device__ T item(int64_t index) const {
+    return *locate<T>(index).element;
+  }
+
   template <class T>
   __device__ const T* dense(int64_t index) const {
     return static_cast<const T*>(data_) + index;
@@ -57,8 +67,8 @@ class Reader {
     // Shifting items in keeps the loop rolled without indexing registers at run time.
 #pragma unroll 1
     for (int i = 0; i < kSize; ++i) {
-      const T item = *locate<T>(min(index + i, count_ - 1)).element;
-      pack = Items::of([&](int j) { return j + 1 < kSize ? pack[j + 1] : item; });
+      const T next = item<T>(min(index + i, count_ - 1));
+      pack = Items::of([&](int j) { return j + 1 < kSize ? pack[j + 1] : next; });
     }
     return pack;
   }
@@ -75,7 +85,7 @@ class Reader {
     } else if (is_pack<Items>(first)) {
       __pipeline_memcpy_async(shared, first, sizeof(Items));
     } else if (strides_[0] == 0) {
-      *reinterpret_cast<Items*>(shared) = Items::of([item = *first](int) { return item; });
+      *reinterpret_cast<Items*>(shared) = Items::of([value = *first](int) { return value; });
     } else if constexpr (sizeof(T) < 4) {
       *reinterpret_cast<Items*>(shared) =
           Items::of([&, first = first](int i) { return first[i * strides_[0]]; });

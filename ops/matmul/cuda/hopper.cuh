@@ -6,13 +6,13 @@
 
 #include <cstdint>
 
+#include "ops/common/cuda/warp.cuh"
+
 namespace hotops::ops::cuda {
 
 namespace ptx = ::cuda::ptx;
 
-inline constexpr int kWarpSize = 32;
 inline constexpr int kWarpgroupSize = 128;
-inline constexpr unsigned kAllLanes = ~0U;
 
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));

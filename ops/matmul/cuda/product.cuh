@@ -79,7 +79,7 @@ struct ProductShared {
     constexpr int kWarps = kConsumerThreads / kWarpSize;
     b_ring.initialize(kClusterBlocks * kWarps);
     for (ARing& ring : a_rings) ring.initialize(kWarps / kConsumers);
-    table_ring.initialize(kWarps);
+    table_ring.initialize(kConsumerThreads);
     ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
   }
 };
@@ -182,7 +182,7 @@ __device__ void consume(const MatmulArguments& args, ProductShared<kColumns>& sh
     shared.table_ring.await(table_turn);
     epilogue.guard(shared.table);
     epilogue.scale_and_add_bias(shared.table);
-    shared.table_ring.release_after_loads(table_turn);
+    shared.table_ring.release_by_thread(table_turn);
     table_turn = shared.table_ring.next(table_turn);
     epilogue.activate_and_store(shared.warp_buffers[threadIdx.x / kWarpSize]);
   });

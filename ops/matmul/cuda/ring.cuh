@@ -54,6 +54,12 @@ class Ring {
     release(turn);
   }
 
+  /// The same, counted by threads and not by warps: slower, but racecheck can follow it anywhere.
+  __device__ void release_by_thread(uint32_t turn) {
+    ptx::fence_proxy_async(ptx::space_shared);
+    ptx::mbarrier_arrive(&empty_[stage(turn)]);
+  }
+
  private:
   __device__ static uint32_t lap(uint32_t turn) { return turn / kStages % 2; }
 

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "ops/common/cuda/warp.cuh"
 #include "ops/scan/cuda/bulk.cuh"
 #include "ops/scan/cuda/tile.cuh"
 
@@ -94,7 +95,10 @@ class Staging {
         __pipeline_memcpy_async(shared + place, reader.dense<T>(index), size * sizeof(T));
       });
     };
-    if (reader.scattered() && args_.inner >= kSize) {  // Most likely transposed.
+    const bool rows_share_packs = tile_.contiguous() && args_.inner % kSize != 0;
+    if (reader.repeats_for(args_.inner) && args_.plan.width >= kWarpSize && !rows_share_packs) {
+      fill_rows(reader, shared);
+    } else if (reader.scattered() && args_.inner >= kSize) {  // Most likely transposed.
       tile_.for_each_pack_down_rows<kSize>([&](int64_t index, int place) {
         pack_at<kSize>(shared + place) = reader.read<T, kSize>(index);
       });
@@ -112,6 +116,31 @@ class Staging {
       copy_packs(std::integral_constant<int, kPackBytes / sizeof(T)>{});
     } else {
       copy_packs(std::integral_constant<int, kSize>{});
+    }
+  }
+
+  /// For an operand with one value per row, as a padding mask has. A lane fetches the value of a
+  /// row, and then its whole warp writes it out.
+  template <class T>
+  __device__ void fill_rows(const Reader& reader, T* shared) const {
+    constexpr int kSize = kPackSize<T>;
+    constexpr int kWarps = kScanThreads / kWarpSize;
+    const int lane = threadIdx.x % kWarpSize;
+#pragma unroll 1
+    for (int first = threadIdx.x / kWarpSize; first < tile_.rows; first += kScanThreads) {
+      const T item =
+          reader.item<T>(tile_.base + min(first + lane * kWarps, tile_.rows - 1) * args_.inner);
+      const auto mine = Pack<T, kSize>::of([&](int) { return item; }).word(0);
+#pragma unroll 1
+      for (int row = first; row < min(first + kScanThreads, tile_.rows); row += kWarps) {
+        const auto word = __shfl_sync(kAllLanes, mine, (row - first) / kWarps);
+        const int start = tile_.origin + row * args_.plan.pitch;
+#pragma unroll 1
+        for (int place = (start & -kSize) + lane * kSize; place < start + tile_.columns;
+             place += kWarpSize * kSize) {
+          pack_at<kSize>(shared + place) = Pack<T, kSize>::of_words([&](int) { return word; });
+        }
+      }
     }
   }
 
