@@ -31,11 +31,12 @@ def export(device):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_package_runs_benches_and_checks_its_inputs(hotops, program, device):
-    # One test, because compiling takes half a minute. The header is used once, so is not compiled.
+    # One test, because compiling takes half a minute. The header is used once, so is not
+    # compiled, and probing the vector instruction sets would take minutes more.
     torch._inductor.aoti_compile_and_package(
         export(device),
         package_path="model.pt2",
-        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.simdlen": 1},
+        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
     )
     x, extra = inputs(5, "cpu")
     np.save("x.npy", x)

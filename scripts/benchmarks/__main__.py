@@ -16,6 +16,7 @@ from .measure import Row
 
 # Each table takes whether to include the peers that need compiling.
 TABLES: dict[str, Callable[[bool], Iterable[Row]]] = {
+    "scans-small": lambda _: scans.small(),
     "scans": scans.large,
     "scans-other": lambda _: scans.other(),
     "scans-sweep": lambda _: scans.sweep(),

@@ -126,7 +126,7 @@ def large(with_compile: bool) -> Iterator[Row]:
 
 
 def other() -> Iterator[Row]:
-    """Views, a padding mask, growth with size, and a scan so small that the launch is all."""
+    """Views, a padding mask, and growth with size."""
     case = Case((64, 4096, 1024), 1)
     x, mask = case.inputs("cuda")
     for name, x_view, mask_view, dim in [
@@ -141,19 +141,19 @@ def other() -> Iterator[Row]:
     for length in (10**8, 10**9):
         yield _beside_stock(Case((length,), 0), "cuda")
 
+
+def small() -> Iterator[Row]:
+    """A scan so small that the launch is all."""
     x, mask = SMALL.inputs("cuda")
-    row = _beside_stock(SMALL, "cuda")
-    yield row
-    calls = {
+    calls: dict[str, Call] = {
         "ours": lambda: torch.ops.hotops.masked_cumsum(x, mask, 1),
         "stock": lambda: torch.cumsum(x, 1),
     }
-    yield Row(
-        f"{SMALL} from Python, beside cumsum alone",
-        row.route,
-        row.error,
-        measure.time_from_python(calls),
-    )
+    # First, because every launch is slower in a process that has used the profiler.
+    from_python = measure.time_from_python(calls)
+    row = _beside_stock(SMALL, "cuda")
+    yield row
+    yield Row(f"{SMALL} from Python, beside cumsum alone", row.route, row.error, from_python)
 
 
 def _random_case(rng: random.Random) -> Case:
