@@ -58,7 +58,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
         axis.set(
             xscale="log", xticks=[], yticks=range(len(rows)), yticklabels=[r["case"] for r in rows]
         )
-        axis.set_xlim(0.8, axis.get_xlim()[1] ** 1.08)
+        axis.set_xlim(axis.get_xlim()[0] * 0.8, axis.get_xlim()[1] ** 1.08)
         axis.set_title(title, loc="left", fontweight="bold")
         axis.minorticks_off()
         axis.invert_yaxis()
