@@ -116,11 +116,16 @@ TEST_P(Gates, SwigluReadsTheHalvesOfOneTensor) {
   EXPECT_TRUE(y.allclose(floats({0, 2.1932F, -1.0758F, 8.8080F}, device()).view({2, 2}), 0, 1e-4));
 }
 
-TEST_P(Gates, SwigluBroadcasts) {
-  const at::Tensor gate = at::randn({5, 1, 37}, device());
+TEST_P(Gates, SwigluBroadcastsIntoStocksLayout) {
+  const at::Tensor gate = at::randn({5, 9, 37}, device());
   const at::Tensor up = at::randn({9, 1}, device());
   expect_rounded(by_routes(own_kernel(device()), [&] { return ops::swiglu(gate, up); }),
                  ops::stock::swiglu(wide(gate), wide(up)));
+  const at::Tensor narrow = gate.as_strided({2, 1, 3, 1}, {3, 6, 1, 6});
+  const at::Tensor permuted = gate.as_strided({2, 3, 3, 1}, {1, 2, 6, 1});
+  expect_rounded(ops::swiglu(narrow, permuted), ops::stock::swiglu(wide(narrow), wide(permuted)));
+  EXPECT_EQ(ops::swiglu(narrow, permuted).strides(),
+            ops::stock::swiglu(narrow, permuted).strides());
 }
 
 }  // namespace

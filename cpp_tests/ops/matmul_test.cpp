@@ -184,6 +184,7 @@ TEST_F(OnHopper, ServesBatchesBiasesAndLinear) {
                              exact_product(a, b, bias, Activation::kGelu)),
               1e-6);
   }
+  EXPECT_THROW(ops::linear(a, b.t(), at::randn({1, 1, 768}, kGpu), Activation::kNone), c10::Error);
   const at::Tensor x = a.flatten(0, 1);
   for (const at::Tensor& bias : {at::randn({768}, kGpu), at::randn({4096, 768}, kGpu)}) {
     const at::Tensor y = by_routes({ops::routes::kMatmulHopper}, [&] {

@@ -96,6 +96,20 @@ TEST(ScanPlans, ExistAtEverySize) {
   }
 }
 
+TEST(ScanPlans, FitTheSmallestGpuWithoutAMask) {
+  constexpr Gpu kT4{.sm_count = 40, .shared_bytes = 65536, .has_kernels = true};
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 100000; ++trial) {
+    ScanProblem problem =
+        scan_of(log_uniform(random, 100), log_uniform(random, 1e6), log_uniform(random, 3000),
+                std::array{Dtype::kHalf, Dtype::kFloat, Dtype::kInt64}[trial % 3]);
+    problem.mask_place = MaskPlace::kNone;
+    ASSERT_LE(cuda::plan_scan(problem, kT4).shared_bytes + cuda::kScanStaticSharedBytes,
+              kT4.shared_bytes)
+        << "trial " << trial;
+  }
+}
+
 TEST(MatmulRoutes, LeaveSmallThinTf32AndOtherGpusToStock) {
   EXPECT_TRUE(choose_route(product_of(16384, 2048, 768)));
   EXPECT_FALSE(choose_route(product_of(256, 256, 256)));

@@ -154,6 +154,26 @@ TEST_P(Scan, IntegerProductsWrapBeforeTheyWiden) {
   }
 }
 
+TEST_P(Scan, CountsAnyTrueByteAsOne) {
+  const at::Tensor bytes = floats({255, 0, 2}, device()).to(c10::kByte).repeat({50});
+  const at::Tensor mask = bytes.view(c10::kBool);
+  const at::Tensor counts = bytes.ne(0).cumsum(0);
+  EXPECT_TRUE(same(ops::cumsum(mask, 0, {}), counts));
+  for (const auto dtype : {c10::kHalf, c10::kFloat, c10::kLong}) {
+    for (const bool drop : {false, true}) {
+      EXPECT_TRUE(
+          same(ops::masked_cumsum(mask.new_ones({150}, dtype), mask, 0, {.drop_masked = drop}),
+               counts.to(dtype)));
+    }
+  }
+}
+
+TEST_P(Scan, AReusedTemporaryGetsStocksStrides) {
+  const at::Tensor x = at::ones({2, 3, 4, 1}, device()).permute({0, 3, 1, 2});
+  const at::Tensor mask = x.new_ones({1}, c10::kDouble);
+  EXPECT_EQ(ops::masked_cumsum(x, mask, 1, {}).strides(), (x * mask).cumsum(1).strides());
+}
+
 TEST_P(Scan, TakesTheMaskAsEitherFactor) {
   const at::Tensor x = whole_numbers({4, 50}, c10::kFloat, device());
   const at::Tensor mask = x.gt(0);

@@ -1,5 +1,6 @@
 #include "ops/gate/gate.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 #include <c10/core/DeviceGuard.h>
 
@@ -37,10 +38,16 @@ bool kernels_take(Inputs inputs) {
          (first.is_cpu() || gpu_of(first.device()).has_kernels);
 }
 
-/// Stock's product takes its layout from a function of x, which is dense even where x is expanded.
-/// One kernel over all the inputs would lay it out otherwise.
-bool hides_layout(Gate gate, const at::Tensor& x) {
-  return input_count(gate) > 1 && std::ranges::count(x.strides(), 0) > 0;
+/// Stock's product takes its layout from a function of the first input, made in that input's own
+/// shape. If that is expanded or broadcast, one kernel over all the inputs would lay the result out
+/// otherwise.
+bool hides_layout(Inputs inputs) {
+  const at::Tensor& first = **inputs.begin();
+  const auto is_larger = [&](const at::Tensor* input) {
+    return !at::is_expandable_to(input->sizes(), first.sizes());
+  };
+  return inputs.size() > 1 &&
+         (std::ranges::count(first.strides(), 0) > 0 || std::ranges::any_of(inputs, is_larger));
 }
 
 void launch(const GateProblem& problem, const at::Tensor& result) {
@@ -60,7 +67,7 @@ void launch(const GateProblem& problem, const at::Tensor& result) {
 
 /// Empty where the call is stock's to make.
 std::optional<Results> run(Gate gate, Inputs inputs, double beta = 1.0) {
-  if (!kernels_take(inputs) || hides_layout(gate, **inputs.begin())) return std::nullopt;
+  if (!kernels_take(inputs) || hides_layout(inputs)) return std::nullopt;
   // The iterator broadcasts, and lays the results out, exactly as stock's element-wise operators
   // do.
   const int results = result_count(gate);

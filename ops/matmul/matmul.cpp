@@ -25,17 +25,21 @@ bool is_gpu_product(const at::Tensor& a, const at::Tensor& b) {
          b.dim() == 2 && a.size(-1) == b.size(0) && a.numel() > 0 && b.numel() > 0;
 }
 
-/// The epilogue adds one value per column, which must leave the product's shape and dtype alone.
-bool fuses(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b) {
-  return !bias.defined() ||
-         (is_fp32_on(a.device(), bias) && bias.dim() <= a.dim() &&
-          (bias.numel() == 1 || (bias.numel() == b.size(1) && bias.size(-1) == b.size(1))));
+at::DimVector product_sizes(const at::Tensor& a, const at::Tensor& b) {
+  at::DimVector sizes(a.sizes());
+  sizes.back() = b.size(1);
+  return sizes;
 }
 
-/// A matrix that stock's `linear` would add to the product of two matrices.
-bool is_addmm_bias(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b) {
-  return a.dim() == 2 && is_fp32_on(a.device(), bias) &&
-         at::is_expandable_to(bias.sizes(), {a.size(0), b.size(1)});
+/// Whether adding the bias leaves the product's shape and dtype alone.
+bool adds_in_place(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b) {
+  return is_fp32_on(a.device(), bias) && at::is_expandable_to(bias.sizes(), product_sizes(a, b));
+}
+
+/// The epilogue adds one value per column.
+bool fuses(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b) {
+  return !bias.defined() ||
+         (adds_in_place(bias, a, b) && (bias.dim() == 0 || bias.numel() == bias.size(-1)));
 }
 
 bool allows_tf32() {
@@ -60,10 +64,9 @@ std::optional<at::Tensor> try_hopper(const at::Tensor& a, const at::Tensor& b,
   const std::optional<cuda::MatmulPlan> plan = choose_route(call);
   if (!plan) return std::nullopt;
 
-  at::DimVector sizes(a.sizes());
-  sizes.back() = b.size(1);
   at::Tensor result = run_on_hopper(a.reshape(folded), b, bias, activation, *plan);
-  result.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);  // A view would not be a fresh tensor.
+  // A view would not be a fresh tensor.
+  result.unsafeGetTensorImpl()->set_sizes_contiguous(product_sizes(a, b));
   return result;
 }
 
@@ -72,18 +75,23 @@ at::Tensor activate(const at::Tensor& x, Activation activation) {
   return activation == Activation::kSwish ? swish(x, 1.0) : stock::activate(x, activation);
 }
 
+/// As `try_hopper`, for any bias.
+std::optional<at::Tensor> try_with_bias(const at::Tensor& a, const at::Tensor& b,
+                                        const at::Tensor& bias, Activation activation) {
+  if (!is_gpu_product(a, b)) return std::nullopt;
+  if (fuses(bias, a, b)) return try_hopper(a, b, bias, activation);
+  std::optional<at::Tensor> sum = try_hopper(a, b, {}, Activation::kNone);
+  if (!sum) return std::nullopt;
+  sum = adds_in_place(bias, a, b) ? sum->add_(bias) : sum->add(bias);
+  return activate(*sum, activation);
+}
+
 }  // namespace
 
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& bias,
                   Activation activation) {
-  if (is_gpu_product(a, b)) {
-    const at::Tensor addend = bias.value_or(at::Tensor());
-    if (fuses(addend, a, b)) {
-      if (auto result = try_hopper(a, b, addend, activation)) return *std::move(result);
-    } else if (const auto product = try_hopper(a, b, {}, Activation::kNone)) {
-      return activate(product->add(addend), activation);
-    }
-  }
+  if (auto result = try_with_bias(a, b, bias.value_or(at::Tensor()), activation))
+    return *std::move(result);
   HOTOPS_ROUTE(kMatmulStock);
   return activate(stock::matmul(a, b, bias, Activation::kNone), activation);
 }
@@ -93,12 +101,12 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
   if (weight.is_cuda() && is_plain(weight) && weight.dim() == 2) {
     const at::Tensor b = weight.t();
     const at::Tensor addend = bias.value_or(at::Tensor());
-    if (is_gpu_product(x, b) && fuses(addend, x, b)) {
-      if (auto result = try_hopper(x, b, addend, activation)) return *std::move(result);
-    } else if (is_gpu_product(x, b) && is_addmm_bias(addend, x, b)) {
-      if (auto product = try_hopper(x, b, {}, Activation::kNone))
-        return activate(product->add_(addend), activation);
-    }
+    // Whether stock takes any other bias depends on how it folds x.
+    const bool takes_bias =
+        !addend.defined() || (is_gpu_product(x, b) && adds_in_place(addend, x, b) &&
+                              (x.dim() == 2 || addend.dim() <= 1));
+    if (auto result = takes_bias ? try_with_bias(x, b, addend, activation) : std::nullopt)
+      return *std::move(result);
   }
   HOTOPS_ROUTE(kMatmulStock);
   return activate(stock::linear(x, weight, bias, Activation::kNone), activation);

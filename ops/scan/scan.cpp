@@ -62,7 +62,7 @@ class Scan {
     problem_.exclusive = options.exclusive;
     if (x.is_cpu()) return;
     plan_ = cuda::plan_scan(problem_, call.gpu);
-    // A tile without a mask beside it fits on every GPU.
+    // Without a mask beside the tile, some plan fits on every GPU.
     if (plan_.shared_bytes + cuda::kScanStaticSharedBytes > call.gpu.shared_bytes)
       route_ = ScanRoute::kConvertFirst;
   }
@@ -75,8 +75,12 @@ class Scan {
     return result;
   }
 
-  /// Whether the result may overwrite x, if x is a temporary.
-  bool fits_in_place() const { return x_.is_contiguous() && x_.scalar_type() == dtype_; }
+  /// x itself where it can hold the result, for an x that is a temporary.
+  at::Tensor reuse_or_allocate() const {
+    if (!x_.is_contiguous() || x_.scalar_type() != dtype_) return allocate();
+    x_.unsafeGetTensorImpl()->set_sizes_contiguous(sizes_);  // Dims of size 1 may have any stride.
+    return x_;
+  }
 
   at::Tensor run(at::Tensor result) {
     problem_.result = result.mutable_data_ptr();
@@ -137,7 +141,7 @@ at::Tensor unmasked(const at::Tensor& x, bool is_temporary, int64_t dim,
                     const ScanOptions& options) {
   Scan scan(x, x, MaskPlace::kNone, dim, options);
   if (scan.route() == ScanRoute::kFused)
-    return scan.run(is_temporary && scan.fits_in_place() ? x : scan.allocate());
+    return scan.run(is_temporary ? scan.reuse_or_allocate() : scan.allocate());
   if (scan.route() == ScanRoute::kConvertFirst) {
     HOTOPS_ROUTE(kScanConvert);
     const at::Tensor converted = scan.allocate().copy_(x);

@@ -37,6 +37,7 @@ FAMILIES: dict[str, Callable[[torch.Tensor, torch.Tensor], Pair]] = {
     "constant": lambda a, b: (torch.full_like(a, 0.1), torch.full_like(b, 1 / 3)),
     "log-normal": lambda a, b: ((2 * a).exp(), (2 * b).exp()),
     "softmax rows": lambda a, b: ((4 * a).softmax(1), b),
+    "softmax columns in b": lambda a, b: (a, (4 * b).softmax(0)),
     "ReLU-sparse": lambda a, b: (a.relu(), b),
     "GELU outputs": lambda a, b: (torch.nn.functional.gelu(3 * a), b),
     "one-hot b": _one_hot,

@@ -25,6 +25,8 @@ struct ScanArguments {
         strips(plan.strips),
         tiles_per_span(plan.tiles_per_span),
         restarts(plan.span_rows > problem.length),
+        x_is_bool(problem.x.dtype == Dtype::kBool),
+        mask_is_bool(problem.mask.dtype == Dtype::kBool),
         mask_place(problem.mask_place),
         drop_masked(problem.drop_masked),
         reverse(problem.reverse),
@@ -58,6 +60,8 @@ struct ScanArguments {
   Divisor<uint64_t> turned_length;
   Divisor<uint32_t> row_packs[4];
   bool restarts;  ///< Spans hold several lines.
+  bool x_is_bool;
+  bool mask_is_bool;
   MaskPlace mask_place;
   bool drop_masked;
   bool reverse;

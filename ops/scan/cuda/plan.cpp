@@ -26,12 +26,15 @@ constexpr double kChainedFactor = 1.15;  ///< Waiting for the tiles before.
 constexpr double kChainedStart = 0.5;    ///< The memset, and a first wave that waits all at once.
 constexpr double kAlignedRowBytes = 20;  ///< What cutting a row into strips costs, as traffic.
 constexpr double kUnalignedRowBytes = 170;
+/// For a plan that breaks a limit: it is chosen only if all do.
+constexpr double kLastResort = 1000;
 
 class Planner {
  public:
   Planner(const ScanProblem& problem, const Gpu& gpu)
       : problem_(problem),
         resident_blocks_(kScanBlocksPerSm * gpu.sm_count),
+        shared_limit_(gpu.shared_bytes - kScanStaticSharedBytes),
         result_bytes_(size_of(problem.result_dtype)),
         pack_(row_alignment(result_bytes_)),
         staged_bytes_(weighs_halves() ? 4 : result_bytes_),
@@ -88,7 +91,8 @@ class Planner {
 
   /// A later plan, which has narrower strips or longer spans, must be clearly better.
   void consider(const ScanPlan& plan) {
-    const double waves = cost(plan);
+    const double waves =
+        cost(plan) * (plan.shared_bytes <= shared_limit_ ? 1 : kLastResort * kLastResort);
     if (waves >= 0.97 * best_cost_) return;
     best_ = plan;
     best_cost_ = waves;
@@ -139,7 +143,7 @@ class Planner {
     if (plan.regime == ScanRegime::kChained) {
       // Nodes grow with the width, and narrow strips always keep them under 1% of a large result.
       const int64_t bytes = problem_.outer * problem_.length * problem_.inner * result_bytes_;
-      const double penalty = plan.scratch_bytes * 100 < bytes ? 1 : 100;
+      const double penalty = plan.scratch_bytes * 100 < bytes ? 1 : kLastResort;
       return penalty * (kChainedStart + tile * kChainedFactor * std::max(waves, kLoneTile));
     }
     // The blocks of a last, partial wave run no faster than a lone one does.
@@ -150,6 +154,7 @@ class Planner {
 
   const ScanProblem& problem_;
   int resident_blocks_;
+  int shared_limit_;
   int result_bytes_;
   int pack_;
   int staged_bytes_;

@@ -153,6 +153,13 @@ class Staging {
     }
   }
 
+  /// Any byte but 0 is a true bool, and counts as 1.
+  template <class T, int kSize>
+  __device__ static Pack<T, kSize> as_values(const Pack<T, kSize>& pack, bool is_bool) {
+    if (sizeof(T) > 1 || !is_bool) return pack;
+    return Pack<T, kSize>::of_words([&](int i) { return __vsetne4(pack.word(i), 0); });
+  }
+
   /// Makes staged packs from packs of `source` and of the mask, gaps between rows and all.
   template <class T, class Function>
   __device__ void convert(T* source, const Function& function) const {
@@ -178,7 +185,9 @@ class Staging {
       if constexpr (sizeof(T) < sizeof(Staged)) __syncthreads();
 #pragma unroll
       for (int b = 0; b < kBatch; ++b) {
-        if (place(b) < end) pack_at<kSize>(staged() + place(b)) = function(x[b], masks[b]);
+        if (place(b) < end)
+          pack_at<kSize>(staged() + place(b)) =
+              function(as_values(x[b], args_.x_is_bool), as_values(masks[b], args_.mask_is_bool));
       }
     }
     if (args_.mask_place == MaskPlace::kAfterScan) bulk::fence();
