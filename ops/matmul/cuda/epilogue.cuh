@@ -85,19 +85,10 @@ class Epilogue {
     }
   }
 
-  /// Patch by patch, so that one's stores drain while the next one's activation is computed.
   __device__ void activate_and_store(WarpBuffer& buffer) const {
-    const WarpStore out(args_, row_ & -kWarpRows, column_tile_ * kColumns, slice_, buffer);
-    const Activation activation =
-        args_.fuses_epilogue() ? args_.problem.activation : Activation::kNone;
-#pragma unroll
-    for (int patch = 0; patch < kColumns / kPatch; ++patch) {
-      WarpStore::Sums sums;
-#pragma unroll
-      for (int i = 0; i < kPatch / 2; ++i) sums[i] = acc_.sums[patch * kPatch / 2 + i];
-      activate(sums, activation);
-      out.store(sums, patch * kPatch);
-    }
+    if (args_.fuses_epilogue()) activate(acc_.sums, args_.problem.activation);
+    WarpStore<kColumns>(args_, acc_.sums, row_ & -kWarpRows, column_tile_ * kColumns, slice_)
+        .store(buffer);
   }
 
  private:

@@ -14,6 +14,10 @@ namespace ptx = ::cuda::ptx;
 
 inline constexpr int kWarpgroupSize = 128;
 
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
 __device__ inline float2 load_shared_pair(uint32_t address) {
   float2 pair;
   asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"

@@ -6,8 +6,6 @@
 
 #include <cstdint>
 
-#include "ops/common/cuda/warp.cuh"
-
 namespace hotops::ops::cuda::bulk {
 
 #if __CUDA_ARCH__ >= 900
@@ -29,15 +27,10 @@ class Loads {
 
   __device__ void start([[maybe_unused]] void* shared, [[maybe_unused]] const void* global,
                         [[maybe_unused]] uint32_t bytes) {
-    // Input is read once, so L2 is better spent on gathering the result's writes.
-    HOTOPS_IF_BULK(
-        ptx::mbarrier_expect_tx(ptx::sem_relaxed, ptx::scope_cta, ptx::space_shared, &barrier_,
-                                bytes);
-        asm volatile(
-            "{\n.reg .b64 policy;\ncreatepolicy.fractional.L2::evict_first.b64 policy, 1.0;\n"
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-            "[%0], [%1], %2, [%3], policy;\n}" ::"r"(shared_address(shared)),
-            "l"(global), "r"(bytes), "r"(shared_address(&barrier_)) : "memory");)
+    HOTOPS_IF_BULK(ptx::mbarrier_expect_tx(ptx::sem_relaxed, ptx::scope_cta, ptx::space_shared,
+                                           &barrier_, bytes);
+                   ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared, global, bytes,
+                                      &barrier_);)
   }
 
   __device__ void await() {
