@@ -3,7 +3,8 @@
 # torch without a CUDA Toolkit and rewrites the compiler flags of the whole project.
 #
 #   Libtorch::cpu    headers, c10 and torch_cpu
-#   Libtorch::cuda   c10_cuda and torch_cuda, if this libtorch has them
+#   Libtorch::cuda   c10_cuda and torch_cuda, if this libtorch has them and they can load
+#   Libtorch_CUDA_MISSING   the libraries without which they cannot
 #   Libtorch_VERSION, Libtorch_ROOT_DIR
 
 find_path(Libtorch_CONFIG_DIR TorchConfig.cmake PATH_SUFFIXES share/cmake/Torch Torch)
@@ -30,7 +31,14 @@ if(Libtorch_FOUND AND NOT TARGET Libtorch::cpu)
                         "${_libtorch_lib}/libc10.so")
   target_compile_features(Libtorch::cpu INTERFACE cxx_std_20)
 
-  if(EXISTS "${_libtorch_lib}/libtorch_cuda.so")
+  # A wheel's torch/ folder, copied on its own, has left NVIDIA's libraries behind.
+  execute_process(COMMAND ldd "${_libtorch_lib}/libtorch_cuda.so" OUTPUT_VARIABLE _libtorch_needs ERROR_QUIET)
+  string(REGEX MATCHALL "[^\t ]+ => not found" Libtorch_CUDA_MISSING "${_libtorch_needs}")
+  list(TRANSFORM Libtorch_CUDA_MISSING REPLACE " .*" "")
+  list(REMOVE_DUPLICATES Libtorch_CUDA_MISSING)
+  list(REMOVE_ITEM Libtorch_CUDA_MISSING libcuda.so.1) # The driver is not needed to build.
+
+  if(EXISTS "${_libtorch_lib}/libtorch_cuda.so" AND NOT Libtorch_CUDA_MISSING)
     # torch_cuda only registers kernels, so a linker would drop it as unused.
     add_library(Libtorch::cuda INTERFACE IMPORTED)
     target_link_libraries(
