@@ -51,10 +51,10 @@ std::optional<Operand> describe(const at::Tensor& tensor, c10::IntArrayRef resul
   const std::optional<Dtype> dtype = kernel_dtype(tensor.scalar_type());
   if (!dtype) return std::nullopt;
   Operand operand{.data = tensor.const_data_ptr(), .dtype = *dtype};
-  int64_t dim = tensor.dim();
-  for (auto size = result_sizes.rbegin(); size != result_sizes.rend(); ++size) {
-    const bool broadcast = --dim < 0 || tensor.size(dim) == 1;
-    if (!append_dim(operand, *size, broadcast ? 0 : tensor.stride(dim))) return std::nullopt;
+  for (int64_t back = 1; back <= std::ssize(result_sizes); ++back) {
+    const int64_t size = result_sizes[result_sizes.size() - back];
+    const bool broadcast = back > tensor.dim() || tensor.size(-back) == 1;
+    if (!append_dim(operand, size, broadcast ? 0 : tensor.stride(-back))) return std::nullopt;
   }
   return operand;
 }
