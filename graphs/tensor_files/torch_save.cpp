@@ -36,8 +36,9 @@ std::string shell_quoted(const std::string& text) {
         "import safetensors.torch as s; "
         "s.save_file(dict(x) if isinstance(x, dict) else {'x': x}, 'plain.safetensors')";
   }
+  const bool weights_only = protocol == 2 && archive.format() != Format::kPickle;
   refuse("libtorch cannot read ", why, "; convert the file with: python -c \"import sys, torch; ",
-         "x = torch.load(sys.argv[1], 'cpu'", protocol == 2 ? "" : ", weights_only=False", "); ",
+         "x = torch.load(sys.argv[1], 'cpu'", weights_only ? "" : ", weights_only=False", "); ",
          save, "\" ", shell_quoted(archive.file().path()));
 }
 

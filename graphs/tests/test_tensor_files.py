@@ -184,6 +184,10 @@ def test_what_libtorch_cannot_unpickle_comes_with_a_conversion_that_works(
     hotops, identity, monkeypatch, value, options, reason
 ):
     torch.save(value, "it's.pt", **options)
+    if reason == "uint16" and hotops("run", identity, "it's.pt").status == 0:
+        # A newer libtorch needs no conversion.
+        assert hotops.result(identity, "it's.pt:float32").tolist() == BASE.tolist()
+        return
     message = hotops.error("run", identity, "it's.pt")
     assert reason in message
     words = message.split("convert the file with: python -c ")[1]
