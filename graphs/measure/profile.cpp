@@ -26,10 +26,11 @@ bool is_kernel(const Event& event) {
          activity(event) == Activity::GPU_MEMCPY || activity(event) == Activity::GPU_MEMSET;
 }
 
-/// An operator or a named range, but not one of the model's own methods.
+/// An operator or a named range, but not one of the model's own methods, nor a package's whole run.
 bool is_operator(const Event& event) {
   return (activity(event) == Activity::CPU_OP || activity(event) == Activity::USER_ANNOTATION) &&
-         static_cast<at::RecordScope>(event.scope()) != at::RecordScope::TORCHSCRIPT_FUNCTION;
+         static_cast<at::RecordScope>(event.scope()) != at::RecordScope::TORCHSCRIPT_FUNCTION &&
+         !event.name().starts_with("AOTIModelContainerRunner::");
 }
 
 bool is_route(const std::string& name) {
