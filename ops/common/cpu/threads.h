@@ -7,8 +7,6 @@
 
 namespace hotops::ops::cpu {
 
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 struct Range {
   int64_t begin = 0;
   int64_t end = 0;

@@ -6,6 +6,7 @@
 
 #include "ops/common/cpu/reader.h"
 #include "ops/common/cpu/threads.h"
+#include "ops/common/integers.h"
 
 namespace hotops::ops::cpu {
 namespace {

@@ -12,6 +12,7 @@
 #include <numeric>
 
 #include "ops/common/cpu/threads.h"
+#include "ops/common/integers.h"
 #include "ops/scan/cpu/worker.h"
 
 namespace hotops::ops::cpu {

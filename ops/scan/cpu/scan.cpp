@@ -8,6 +8,7 @@
 
 #include "ops/common/cpu/reader.h"
 #include "ops/common/cpu/threads.h"
+#include "ops/common/integers.h"
 #include "ops/scan/cpu/engine.h"
 #include "ops/scan/cpu/worker.h"
 
