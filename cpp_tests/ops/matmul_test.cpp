@@ -1,9 +1,16 @@
 #include "ops/matmul/matmul.h"
 
 #include <ATen/Context.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/linspace.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
+
+#include <bit>
+#include <span>
 
 #include "cpp_tests/ops/support.h"
 #include "ops/common/device.h"
@@ -44,7 +51,22 @@ at::Tensor on_hopper(const at::Tensor& a, const at::Tensor& b,
                    [&] { return ops::matmul(a, b, bias, activation); });
 }
 
-/// Calls `check` with the result of every kind of plan, whatever the route would choose.
+struct Outcome {
+  at::Tensor c;
+  int64_t refused;  ///< Patches, in all slices.
+};
+
+Outcome run(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias, Activation activation,
+            const ops::cuda::MatmulPlan& plan) {
+  const at::Tensor scratch = a.new_full({plan.scratch_bytes / 4}, -1, c10::kInt);
+  Outcome outcome{ops::run_on_hopper(a, b, bias, activation, plan, scratch.data_ptr()), 0};
+  const at::Tensor flags = scratch.slice(0, plan.flags_offset / 4, plan.alarm_offset / 4).cpu();
+  for (const int32_t word : std::span(flags.const_data_ptr<int32_t>(), flags.numel()))
+    outcome.refused += std::popcount(static_cast<uint32_t>(word));
+  return outcome;
+}
+
+/// Calls `check` with the outcome of every kind of plan, whatever the route would choose.
 template <class Check>
 void for_each_plan(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                    Activation activation, const Check& check) {
@@ -53,14 +75,33 @@ void for_each_plan(const at::Tensor& a, const at::Tensor& b, const at::Tensor& b
   for (const bool transposed : {false, true}) {
     for (const int tile : {ops::cuda::kWideTile, ops::cuda::kNarrowTile}) {
       for (const int slices : {1, 3}) {
-        SCOPED_TRACE(c10::str(a.sizes(), a.strides(), " @ ", b.sizes(), b.strides(), " transposed ",
-                              transposed, " tile ", tile, " slices ", slices));
-        check(ops::run_on_hopper(
-            a, b, bias, activation,
-            ops::cuda::lay_out(problem, ops::gpu_of(kGpu), transposed, tile, slices)));
+        auto plan = ops::cuda::lay_out(problem, ops::gpu_of(kGpu), transposed, tile, slices);
+        for (const int patches_per_tile : {0, 1000}) {
+          SCOPED_TRACE(c10::str(a.sizes(), a.strides(), " @ ", b.sizes(), b.strides(),
+                                " transposed ", transposed, " tile ", tile, " slices ", slices,
+                                " patches per tile ", patches_per_tile));
+          plan.patches_per_tile = patches_per_tile;
+          const Outcome outcome = run(a, b, bias, activation, plan);
+          check(outcome.c, outcome.refused);
+          if (outcome.refused == 0) break;
+        }
       }
     }
   }
+}
+
+/// A check that the result is `exact` to the bit.
+auto gives(const at::Tensor& exact) {
+  return [rounded = exact.to(c10::kFloat)](const at::Tensor& c, int64_t) {
+    EXPECT_TRUE(same(c, rounded));
+  };
+}
+
+/// Leaves the product as it was, but makes most elements of both operands faint.
+std::pair<at::Tensor, at::Tensor> graded(const at::Tensor& a, const at::Tensor& b, double step = 0x1p20) {
+  const at::Tensor grades = a.new_full({a.size(1)}, step);
+  grades.slice(0, 0, {}, 2).reciprocal_();
+  return {a * grades, b / grades.unsqueeze(1)};
 }
 
 /// The same values by rows, by columns, misaligned, and with gaps.
@@ -87,11 +128,13 @@ TEST_F(OnHopper, EveryPlanIsExactOnWholeNumbersInEveryShapeAndLayout) {
     const at::Tensor a = at::randint(-4095, 4096, {m, k}, at::device(kGpu).dtype(c10::kFloat));
     const at::Tensor b = at::randint(-3, 4, {k, n}, a.options());
     const at::Tensor bias = at::randint(-9, 10, {2 * n + 1}, a.options()).slice(0, 1, 2 * n + 1, 2);
-    const at::Tensor exact = exact_product(a, b, bias).to(c10::kFloat);
-    for (int layouts = 0; layouts < 16; ++layouts) {
-      for_each_plan(in_layout(a, layouts / 4), in_layout(b, layouts % 4), bias, Activation::kNone,
-                    [&](const at::Tensor& c) { EXPECT_TRUE(same(c, exact)); });
-      if (HasFailure()) return;
+    const auto check = gives(exact_product(a, b, bias));
+    for (const auto& [left, right] : {std::pair(a, b), graded(a, b)}) {
+      for (int layouts = 0; layouts < 16; ++layouts) {
+        for_each_plan(in_layout(left, layouts / 4), in_layout(right, layouts % 4), bias,
+                      Activation::kNone, check);
+        if (HasFailure()) return;
+      }
     }
   }
 }
@@ -99,12 +142,36 @@ TEST_F(OnHopper, EveryPlanIsExactOnWholeNumbersInEveryShapeAndLayout) {
 TEST_F(OnHopper, EveryPlanFusesEveryActivationWithinTheBound) {
   const at::Tensor a = at::randn({700, 900}, kGpu) / 15;
   const at::Tensor b = at::randn({900, 500}, kGpu);
+  const auto [faint_a, faint_b] = graded(a, b);
   for (const at::Tensor& bias : {at::Tensor(), at::randn({500}, kGpu), at::randn({}, kGpu)}) {
     for (const Activation activation : kActivations) {
       const at::Tensor exact = exact_product(a, b, bias, activation);
-      for_each_plan(a, b, bias, activation,
-                    [&](const at::Tensor& c) { EXPECT_LE(relative_error(c, exact), 1e-6); });
+      const auto check = [&](const at::Tensor& c, int64_t) {
+        EXPECT_LE(relative_error(c, exact), 1e-6);
+      };
+      for_each_plan(a, b, bias, activation, check);
+      for_each_plan(faint_a, faint_b, bias, activation, check);
     }
+  }
+}
+
+TEST_F(OnHopper, FusedActivationsAreRightOverTheWholeRange) {
+  const at::Tensor x =
+      at::cat({at::linspace(-120, 120, 20000, kGpu), at::linspace(-7, 7, 20000, kGpu),
+               floats({-kInf, -3e38F, -1e20F, 1e-30F, 1e20F, 1e38F, kInf, kNan}, kGpu)});
+  const at::Tensor a = at::zeros({1, 8}, kGpu);
+  const at::Tensor b = at::zeros({8, x.numel()}, kGpu);
+  for (const Activation activation : kActivations) {
+    const at::Tensor exact = exact_product(a, b, x, activation);
+    // An exponential turns its argument's rounding into an error that grows with the argument.
+    // Stock's GELUs add 1 to a number near -1, so theirs is in proportion to x.
+    const at::Tensor bound = activation == Activation::kSwish
+                                 ? exact.abs() * (4 + x.neg().clamp(0, 120)) * 0x1p-23 + 1e-35
+                                 : x.abs().clamp_max(1e30) * 0x1p-22;
+    for_each_plan(a, b, x, activation, [&](const at::Tensor& c, int64_t) {
+      const at::Tensor right = (c - exact).abs().le(bound) | c.eq(exact) | (c.isnan() & exact.isnan());
+      EXPECT_TRUE(right.all().item<bool>()) << x.masked_select(right.logical_not()).slice(0, 0, 5);
+    });
   }
 }
 
@@ -119,7 +186,7 @@ TEST_F(OnHopper, FaintElementsAreRepairedWhereverTheyMatter) {
       (in_a ? b[200] : a.t()[200]).zero_();
       const at::Tensor exact = exact_product(a, b, bias, Activation::kRelu);
       const at::Tensor bound = exact_product(a.abs(), b.abs(), bias.abs()) * 0x1p-16;
-      for_each_plan(a, b, bias, Activation::kRelu, [&](const at::Tensor& c) {
+      for_each_plan(a, b, bias, Activation::kRelu, [&](const at::Tensor& c, int64_t) {
         EXPECT_TRUE((c - exact).abs().le(bound).all().item<bool>());
       });
     }
@@ -133,22 +200,65 @@ TEST_F(OnHopper, OrdinaryDataNeedsNoRepair) {
   b.slice(0, 1, 2).mul_(0x1p-30);
   a[5].zero_();  // Results that are zero prove nothing about |a| @ |b|, and need not.
   b.select(1, 5).zero_();
-  const at::Tensor rounded = exact_product(a, b).to(c10::kFloat);
-  for_each_plan(a, b, {}, Activation::kNone, [&](const at::Tensor& c) {
-    // Only FP64 gets a whole patch right to the last bit.
-    EXPECT_LE(c.eq(rounded).view({-1, 32, 64, 32}).all(3).all(1).sum().item<int64_t>(), 1);
+  a[77][300].fill_(kNan);  // NaN spreads by itself.
+  for_each_plan(a, b, {}, Activation::kNone,
+                [&](const at::Tensor&, int64_t refused) { EXPECT_LE(refused, 1); });
+}
+
+TEST_F(OnHopper, ScatteredRepairsAreAllDone) {
+  // More tiles than a block looks at in one go, with more patches than there are blocks.
+  const at::Tensor a = at::randint(1, 4096, {9000, 200}, at::device(kGpu).dtype(c10::kFloat));
+  const at::Tensor b = at::randint(1, 4, {200, 1500}, a.options());
+  a.select(1, 100).zero_();
+  b[100].zero_();
+  a.select(1, 100).slice(0, 0, {}, 211).fill_(0x1p60);
+  a.select(1, 100).slice(0, 4000, 4300).fill_(0x1p60);
+  const auto check = gives(exact_product(a, b));
+  for_each_plan(a, b, {}, Activation::kNone, [&](const at::Tensor& c, int64_t refused) {
+    EXPECT_GT(refused, 10000);
+    check(c, refused);
+  });
+}
+
+TEST_F(OnHopper, RepairedTilesKeepTheBoundOverLongSums) {
+  // After a leading 1, each 32 steps add just under half an ulp, which a plain sum would lose.
+  const at::Tensor a = at::full({130, 8192}, 0.999 * 0x1p-29, kGpu);
+  a.slice(1, 0, 32).zero_();
+  a.select(1, 0).fill_(1 + 0x1p-23);
+  const at::Tensor b = a.new_ones({8192, 200});
+  const at::Tensor exact = exact_product(a, b);
+  const auto [faint_a, faint_b] = graded(a, b);
+  for_each_plan(faint_a, faint_b, {}, Activation::kNone, [&](const at::Tensor& c, int64_t refused) {
+    EXPECT_GT(refused, 0);
+    EXPECT_LE((c - exact).abs().max().item<double>(), 0.3 * 0x1p-16);
   });
 }
 
 TEST_F(OnHopper, InfinityAndNanSpreadAsInStockAndNoFurther) {
   const at::Tensor a = at::randint(1, 4, {300, 200}, at::device(kGpu).dtype(c10::kFloat));
-  const at::Tensor b = at::randint(0, 3, {200, 260}, a.options());
+  const at::Tensor b = at::randint(-2, 3, {200, 260}, a.options());
   a[0][0].fill_(kInf);
+  a[1][70].fill_(-kInf);
   a[150][199].fill_(kNan);
+  a[200][5].fill_(kInf);
+  a[200][6].fill_(kNan);
+  a[299][1].fill_(kInf);
+  a[299][190].fill_(-kInf);
   b[70][259].fill_(-kInf);
-  const at::Tensor exact = exact_product(a, b).to(c10::kFloat);
-  for_each_plan(a, b, {}, Activation::kNone,
-                [&](const at::Tensor& c) { EXPECT_TRUE(same(c, exact)); });
+  b[3][100].fill_(kNan);
+  b[0][7].fill_(0x1p-149);
+  for_each_plan(a, b, {}, Activation::kNone, gives(exact_product(a, b)));
+}
+
+TEST_F(OnHopper, LargeSumsOverflowNoSoonerThanStocks) {
+  const at::Tensor a = at::randint(1, 4, {140, 4096}, at::device(kGpu).dtype(c10::kFloat));
+  const at::Tensor b = at::randint(1, 4, {4096, 200}, a.options());
+  for (const double large : {0x1p36, 0x1p90, 0x1p100, 0x1p112}) {
+    const auto check = gives(exact_product(a * large, b));
+    for_each_plan(a * large, b, {}, Activation::kNone, check);
+    const auto [faint_a, faint_b] = graded(a * large, b, 0x1p13);
+    for_each_plan(faint_a, faint_b, {}, Activation::kNone, check);
+  }
 }
 
 TEST_F(OnHopper, KeepsEveryBitOfExtremeValues) {
@@ -164,9 +274,8 @@ TEST_F(OnHopper, KeepsEveryBitOfExtremeValues) {
     const at::Tensor b = at::zeros({200, 260}, kGpu);
     a[3][77].fill_(x);
     b[77][5].fill_(y);
-    const at::Tensor exact = exact_product(a, b).to(c10::kFloat);
-    for_each_plan(a, b, {}, Activation::kNone,
-                  [&](const at::Tensor& c) { EXPECT_TRUE(same(c, exact)) << x << " * " << y; });
+    SCOPED_TRACE(c10::str(x, " * ", y));
+    for_each_plan(a, b, {}, Activation::kNone, gives(exact_product(a, b)));
   }
 }
 

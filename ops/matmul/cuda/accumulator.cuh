@@ -10,6 +10,7 @@
 #include "ops/matmul/cuda/arguments.cuh"
 #include "ops/matmul/cuda/hopper.cuh"
 #include "ops/matmul/cuda/split.cuh"
+#include "ops/matmul/cuda/three_products.cuh"
 
 namespace hotops::ops::cuda {
 
@@ -17,7 +18,6 @@ inline constexpr int kWarpgroupRows = 64;
 /// A chunk of a warpgroup's `a` arrives as two boxes, each 64 lines of one 128-byte swizzle.
 inline constexpr int kBoxWidth = 32;
 inline constexpr int kBoxBytes = 64 * kBoxWidth * 4;
-inline constexpr int kMmaSteps = kChunk / 16;
 /// Elements of one row and chunk that a thread holds.
 inline constexpr int kRowShare = kChunk / 4;
 
@@ -58,21 +58,36 @@ struct RawChunk {
   }
 };
 
-/// A chunk of `a` as the tensor cores take it.
-struct Fragments {
-  uint32_t hi[kMmaSteps][4];
-  uint32_t lo[kMmaSteps][4];
-};
-
 /// In each group of 16 columns, thread q holds columns 4q to 4q + 3. This is where its sums keep
 /// the c-th of those in its row h.
 constexpr int sum_index(int group, int h, int c) { return 8 * group + c / 2 * 4 + 2 * h + c % 2; }
 
-template <class Combine>
-__device__ float across_quad(float value, const Combine& combine) {
-  value = combine(value, __shfl_xor_sync(kAllLanes, value, 1));
-  return combine(value, __shfl_xor_sync(kAllLanes, value, 2));
-}
+/// The extremes of a chunk's two rows.
+struct ChunkRange {
+  template <bool kByRows>
+  __device__ explicit ChunkRange(const RawChunk<kByRows>& raw) {
+    int top[2] = {};
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+#pragma unroll
+      for (const float value : raw.rows[h]) {
+        top[h] = max(top[h], static_cast<int>(Scale::rank(value)));
+        faintest[h] = min(faintest[h], Scale::rank(value));
+      }
+    }
+    const uint32_t mine = __byte_perm(top[0], top[1], 0x7632);
+    const auto other = [&](int lane) { return __shfl_xor_sync(kAllLanes, mine, lane); };
+    tops = __vmaxu2(__vmaxu2(mine, other(1)), __vmaxu2(other(2), other(3)));
+  }
+
+  /// Rounded down to 8 bits. It is NaN if the row holds one.
+  __device__ static float top_of(uint32_t tops, int h) {
+    return __uint_as_float(h == 0 ? tops << 16 : tops & 0xFFFF0000);
+  }
+
+  uint32_t tops;                      ///< The upper half of each row's largest magnitude.
+  uint32_t faintest[2] = {~0U, ~0U};  ///< The lowest rank among this thread's items.
+};
 
 template <int kColumns>
 struct Accumulator {
@@ -80,38 +95,35 @@ struct Accumulator {
 
   /// Item 4j + 2h + e is in the thread's row h. Sums still carry the scales of b's columns.
   float sums[kCount] = {};
-  float chunk_sums[kCount];  ///< The latest chunk's alone, which carry a's scales too.
-  float inverse_scale[2];    ///< The latest chunk's.
-  float largest[2] = {};     ///< In each row so far.
+  float chunk_sums[kCount] = {};  ///< The latest chunk's alone, which carry a's scales too.
+  float inverse_scale[2] = {};    ///< The latest chunk's.
+  uint32_t tops = 0;         ///< Of the rows so far, as in ChunkRange.
   float faint[2] = {};       ///< The inverse scales of this thread's faint items, added up.
 
   /// Gives each row of the chunk its own scale, so `a` is read only once and needs no pass before.
   template <bool kByRows>
-  __device__ Fragments split_chunk(const RawChunk<kByRows>& raw) {
-    Fragments out;
+  __device__ Fragments split_chunk(const RawChunk<kByRows>& raw, const ChunkRange& range) {
+    tops = __vmaxu2(tops, range.tops);
+    const Scale scales[] = {Scale(ChunkRange::top_of(range.tops, 0)),
+                            Scale(ChunkRange::top_of(range.tops, 1))};
     bool any_faint = false;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      float top = 0;
-      uint32_t faintest = ~0U;
+      inverse_scale[h] = scales[h].inverse;
+      any_faint |= Scale::is_faint(range.faintest[h], inverse_scale[h]);
+    }
+    any_faint = __any_sync(kAllLanes, any_faint);
+    Fragments out;
 #pragma unroll
-      for (const float value : raw.rows[h]) {
-        top = fmaxf(top, fabsf(value));
-        faintest = min(faintest, Scale::rank(value));
-      }
-      top = across_quad(top, [](float x, float y) { return fmaxf(x, y); });
-      const Scale scale(top);
-      inverse_scale[h] = scale.inverse;
-      largest[h] = fmaxf(largest[h], top);
-      any_faint |= Scale::is_faint(faintest, scale.inverse);
+    for (int j = 0; j < kRowShare / 2; ++j) {
 #pragma unroll
-      for (int j = 0; j < kRowShare / 2; ++j) {
+      for (int h = 0; h < 2; ++h) {
         const int part = j % 2 * 2 + h;
-        split(raw.rows[h][2 * j], raw.rows[h][2 * j + 1], scale, out.hi[j / 2][part],
+        split(raw.rows[h][2 * j], raw.rows[h][2 * j + 1], scales[h], out.hi[j / 2][part],
               out.lo[j / 2][part]);
       }
     }
-    if (__any_sync(kAllLanes, any_faint)) count_faint(raw.rows);
+    if (any_faint) count_faint(raw.rows);
     pin(out.hi);
     pin(out.lo);
     return out;
@@ -126,27 +138,6 @@ struct Accumulator {
         if (Scale::is_faint(Scale::rank(value), inverse_scale[h])) faint[h] += inverse_scale[h];
       }
     }
-  }
-
-  /// The small products go first, while the accumulator is small enough to keep their digits.
-  __device__ void start_products(const Fragments& a, uint32_t packed_b) {
-    const uint64_t b_hi = wgmma_descriptor(packed_b);
-    const uint64_t b_lo = b_hi + kColumns * kPackedRowBytes / 16;
-    constexpr int kStep = 16 * 2 / 16;
-    wgmma_begin();
-    wgmma<false>(chunk_sums, a.lo[0], b_hi);
-#pragma unroll
-    for (int s = 1; s < kMmaSteps; ++s) wgmma<true>(chunk_sums, a.lo[s], b_hi + s * kStep);
-#pragma unroll
-    for (int s = 0; s < kMmaSteps; ++s) wgmma<true>(chunk_sums, a.hi[s], b_lo + s * kStep);
-#pragma unroll
-    for (int s = 0; s < kMmaSteps; ++s) wgmma<true>(chunk_sums, a.hi[s], b_hi + s * kStep);
-    wgmma_commit();
-  }
-
-  __device__ void await_products() {
-    wgmma_wait();
-    pin(chunk_sums);
   }
 
   __device__ void add_chunk() {

@@ -18,49 +18,59 @@ class Epilogue {
   using Table = float[kTableRows][kColumns];
 
   __device__ Epilogue(const MatmulArguments& args, Accumulator<kColumns>& accumulator,
-                      int first_row, int column_tile, int slice)
+                      const Tile& tile, int row_in_tile)
       : args_(args),
         acc_(accumulator),
-        row_(first_row + threadIdx.x / kWarpSize % 4 * kWarpRows + threadIdx.x % kWarpSize / 4 * 2),
+        row_(tile.first_row + row_in_tile + threadIdx.x / kWarpSize % 4 * kWarpRows +
+             threadIdx.x % kWarpSize / 4 * 2),
         quad_(threadIdx.x % 4 * 4),
-        column_tile_(column_tile),
-        slice_(slice) {}
+        column_(tile.column_tile * kColumns),
+        slice_(tile.slice) {}
 
-  /// Flags the patches that hold a result which is not finite, or which faint elements may have
-  /// harmed.
-  __device__ void guard(const Table& table) const {
-    // The least that |a| @ |b| must be: for a's faint elements per unit of b, and for each of b's.
-    float for_row[2];
-    float per_faint_b[2];
+  /// Flags the patches that faint elements may have harmed, or that infinity or overflow reached.
+  __device__ void guard(const Table& table, uint32_t* flags) const {
+    // The least that |a| @ |b| must be, per unit of b's largest and per unit of b's faint errors.
+    float per_largest[2];
+    float per_error[2];
+    bool overflows = false;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float faint = across_quad(acc_.faint[h], [](float x, float y) { return x + y; });
-      for_row[h] = faint * (kFaintError / kHarmAllowed);
-      per_faint_b[h] = acc_.largest[h] * (kFaintError / kHarmAllowed);
+      float faint = acc_.faint[h] + __shfl_xor_sync(kAllLanes, acc_.faint[h], 1);
+      faint += __shfl_xor_sync(kAllLanes, faint, 2);
+      per_largest[h] = faint * (kFaintError / kHarmAllowed);
+      const float top = ChunkRange::top_of(acc_.tops, h);
+      per_error[h] = top * ((1 + 0x1p-7F) / kHarmAllowed);
+      overflows |= isinf(top * (0x1p17F * kChunk * args_.plan.slice_chunks));
     }
 
-    uint32_t refused = 0;
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      const Quad faint_b = read(table[kFaintCounts], group);
-      float probe = 0;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) probe = fmaf(acc_.sums[8 * group + i], 0, probe);
-      bool bad = isnan(probe);
-      if (for_row[0] + for_row[1] + faint_b.at[0] + faint_b.at[1] + faint_b.at[2] + faint_b.at[3] >
-          0) {
-        const Quad largest_b = read(table[kScaledLargest], group);
-        for_each_in(group, [&](int i, int h, int c) {
-          // Any partial sum is a lower bound. Both of these cancel by chance very rarely.
-          const float witness =
-              fmaxf(fabsf(acc_.sums[i]), fabsf(acc_.chunk_sums[i] * acc_.inverse_scale[h]));
-          bad |= witness < fmaf(faint_b.at[c], per_faint_b[h], for_row[h] * largest_b.at[c]);
-        });
-      }
-      if (bad) refused |= 1U << (group * 16 / kPatch);
-    }
-    refused = __reduce_or_sync(kAllLanes, refused);
-    if (threadIdx.x % kWarpSize == 0) args_.flags(slice_, column_tile_, row_) = refused;
+    // Most groups of columns have no faint element, and most warps' rows have none.
+    const uint32_t lane = threadIdx.x % kWarpSize;
+    const float* const errors = table[kFaintErrors] + min(lane, kColumns / kPatch - 1) * kPatch;
+    const float error = total(read(errors)) + total(read(errors + 4));
+    const bool faint_rows = __any_sync(kAllLanes, per_largest[0] + per_largest[1] > 0);
+    const uint32_t suspects = __ballot_sync(kAllLanes, faint_rows || error > 0);
+    uint32_t refused = __ballot_sync(kAllLanes, isinf(error)) | (overflows ? kAllLanes : 0);
+    for_each_suspect<0, kGroups>(suspects, [&](int group) {
+      const Quad errors_b = read(table[kFaintErrors], group);
+      const Quad largest_b = read(table[kScaledLargest], group);
+      bool bad = false;
+      for_each_in(group, [&](int i, int h, int c) {
+        // Any partial sum is a lower bound. Both of these cancel by chance very rarely.
+        const float witness =
+            fmaxf(fabsf(acc_.sums[i]), fabsf(acc_.chunk_sums[i] * acc_.inverse_scale[h]));
+        bad |= witness < fmaf(errors_b.at[c], per_error[h], per_largest[h] * largest_b.at[c]);
+      });
+      if (bad) refused |= 1U << (2 * group + quad_ / kPatch);
+    });
+
+    const int columns = min(static_cast<int>(args_.problem.n) - column_, kColumns);
+    refused &= row_ < args_.problem.m ? (2U << (columns - 1) / kPatch) - 1 : 0;
+    const bool upper = lane < kWarpSize / 2;
+    const uint2 words{__reduce_or_sync(kAllLanes, upper ? refused : 0),
+                      __reduce_or_sync(kAllLanes, upper ? 0 : refused)};
+    if (lane != 0) return;
+    *reinterpret_cast<uint2*>(flags + row_ % kBlockRows / kPatch) = words;
+    if ((words.x | words.y) != 0) args_.alarm() = 1;
   }
 
   __device__ void scale_and_add_bias(const Table& table) const {
@@ -86,9 +96,8 @@ class Epilogue {
   }
 
   __device__ void activate_and_store(WarpBuffer& buffer) const {
-    if (args_.fuses_epilogue()) activate(acc_.sums, args_.problem.activation);
-    WarpStore<kColumns>(args_, acc_.sums, row_ & -kWarpRows, column_tile_ * kColumns, slice_)
-        .store(buffer);
+    WarpStore<kColumns>(args_, acc_.sums, uniform(row_), uniform(column_), uniform(slice_))
+        .store(args_.fuses_epilogue() ? args_.problem.activation : Activation::kNone, buffer);
   }
 
  private:
@@ -96,8 +105,25 @@ class Epilogue {
     float at[4];
   };
 
+  __device__ static Quad read(const float* first) { return *reinterpret_cast<const Quad*>(first); }
   __device__ Quad read(const float* table_row, int group) const {
-    return *reinterpret_cast<const Quad*>(table_row + 16 * group + quad_);
+    return read(table_row + 16 * group + quad_);
+  }
+  __device__ static float total(const Quad& quad) {
+    return (quad.at[0] + quad.at[1]) + (quad.at[2] + quad.at[3]);
+  }
+
+  /// Calls function(group) where the mask has either of a group's two bits. Halving the range takes
+  /// fewer jumps than a test of each, and every jump waits for its code.
+  template <int kFirst, int kCount, class Function>
+  __device__ static void for_each_suspect(uint32_t mask, const Function& function) {
+    if ((mask & ((1U << 2 * kCount) - 1) << 2 * kFirst) == 0) return;
+    if constexpr (kCount == 1) {
+      function(kFirst);
+    } else {
+      for_each_suspect<kFirst, kCount / 2>(mask, function);
+      for_each_suspect<kFirst + kCount / 2, kCount - kCount / 2>(mask, function);
+    }
   }
 
   /// Calls function(item, row, column of the quad).
@@ -115,7 +141,7 @@ class Epilogue {
   Accumulator<kColumns>& acc_;
   int row_;   ///< The first of the thread's two.
   int quad_;  ///< Where the thread's columns start in each group.
-  int column_tile_;
+  int column_;  ///< The tile's first.
   int slice_;
 };
 

@@ -18,6 +18,10 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// Lane 0's value. It shows the compiler that branches on it keep the warp together, without which
+/// a whole loop around them loses its uniform registers.
+__device__ inline int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
 __device__ inline float2 load_shared_pair(uint32_t address) {
   float2 pair;
   asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
@@ -91,14 +95,18 @@ __device__ inline uint64_t wgmma_descriptor(uint32_t address) {
 #define HOTOPS_32(use, i) \
   HOTOPS_8(use, i), HOTOPS_8(use, i + 8), HOTOPS_8(use, i + 16), HOTOPS_8(use, i + 24)
 #define HOTOPS_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAdd})
-#define HOTOPS_FIRST_64 \
+#define HOTOPS_FIRST_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define HOTOPS_FIRST_64 HOTOPS_FIRST_32 ", " \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define HOTOPS_NEXT_32 \
   "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
   "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define HOTOPS_WGMMA_TF32(use) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 {" HOTOPS_FIRST_32 \
+               "}, {%32, %33, %34, %35}, %36, %37, 1, 1;" : HOTOPS_32(use, 0) : HOTOPS_INPUTS)
 #define HOTOPS_WGMMA_128(use) \
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" HOTOPS_FIRST_64 \
                "}, {%64, %65, %66, %67}, %68, %69, 1, 1, 0;" \
@@ -119,23 +127,30 @@ template <bool kAdd>
 __device__ void wgmma(float (&d)[96], const uint32_t (&a)[4], uint64_t b) {
   if constexpr (kAdd) HOTOPS_WGMMA_192("+f"); else HOTOPS_WGMMA_192("=f");
 }
+
+/// The same in TF32, for 64 columns and 8 steps of K.
+template <bool kAdd>
+__device__ void wgmma(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
+  if constexpr (kAdd) HOTOPS_WGMMA_TF32("+f"); else HOTOPS_WGMMA_TF32("=f");
+}
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses, bugprone-branch-clone)
 
 #undef HOTOPS_8
 #undef HOTOPS_32
 #undef HOTOPS_INPUTS
+#undef HOTOPS_FIRST_32
 #undef HOTOPS_FIRST_64
 #undef HOTOPS_NEXT_32
+#undef HOTOPS_WGMMA_TF32
 #undef HOTOPS_WGMMA_128
 #undef HOTOPS_WGMMA_192
 
-/// d += a @ b in FP64, for one warp: 16 rows, 8 columns and 4 steps of K.
-__device__ inline void dmma(double (&d)[4], double a_upper, double a_lower, double b) {
-  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
-      "{%0, %1, %2, %3};"
-      : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
-      : "d"(a_upper), "d"(a_lower), "d"(b));
+/// d += a @ b in FP64, for one warp: 8 rows, 8 columns and 4 steps of K.
+__device__ inline void dmma(double (&d)[2], double a, double b) {
+  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+      : "+d"(d[0]), "+d"(d[1])
+      : "d"(a), "d"(b));
 }
 
 }  // namespace hotops::ops::cuda

@@ -1,5 +1,5 @@
-// Launches the kernels of one product: pack b, multiply, add up slices if there are several,
-// repair. Each after the first may start while the one before it drains, and waits only where it
+// Launches the kernels of one product: pack b, multiply, repair, add up slices if there are
+// several. Each after the first may start while the one before it drains, and waits only where it
 // needs its work.
 
 #include "ops/matmul/cuda/matmul.h"
@@ -29,6 +29,11 @@ struct Shape {
 template <class... Parameters>
 cudaError_t launch(void (*kernel)(Parameters...), const Shape& shape, cudaStream_t stream,
                    const Parameters&... parameters) {
+  if (shape.shared_bytes > 0) {
+    const cudaError_t error = cudaFuncSetAttribute(
+        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes);
+    if (error != cudaSuccess) return error;
+  }
   cudaLaunchAttribute attributes[2] = {};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[0].val.programmaticStreamSerializationAllowed = shape.overlaps;
@@ -71,11 +76,11 @@ cudaError_t pack(const MatmulArguments& args, const Gpu& gpu, cudaStream_t strea
   constexpr int kBlocksPerSm = 6;
   const int64_t clusters = int64_t{args.plan.column_tiles} * args.plan.tile_columns / kPackColumns;
   const int64_t useful =
-      std::min({ceil_div(args.plan.chunks, kPackChunks),
-                ceil_div(kBlocksPerSm * gpu.sm_count, clusters), int64_t{kMaxPackCluster}});
+      std::min({ceil_div(args.plan.slice_chunks, kPackChunks),
+                ceil_div(kBlocksPerSm * gpu.sm_count, clusters * args.plan.slices), int64_t{kMaxPackCluster}});
   const unsigned blocks = std::bit_floor(static_cast<unsigned>(useful));
   return launch(pack_kernel,
-                {.grid = dim3(clusters, blocks),
+                {.grid = dim3(clusters, blocks, args.plan.slices),
                  .threads = kPackThreads,
                  .cluster = dim3(1, blocks),
                  .overlaps = false},
@@ -87,21 +92,17 @@ cudaError_t multiply(const MatmulArguments& args, const Gpu& gpu, cudaStream_t s
   const MatmulProblem& p = args.problem;
   const bool by_rows = tma_reads_by_rows(p.a, p.k);
   CUtensorMap map;
-  cudaError_t error =
+  const cudaError_t error =
       by_rows ? describe(map, p.a, p.m, p.k) : describe(map, p.a.transposed(), p.k, p.m);
   if (error != cudaSuccess) return error;
 
   const auto kernel = by_rows ? product_kernel<kColumns, true> : product_kernel<kColumns, false>;
-  constexpr int kSharedBytes = sizeof(ProductShared<kColumns>);
-  error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
-  if (error != cudaSuccess) return error;
-  const int clusters = std::min(args.plan.row_tiles * args.plan.column_tiles * args.plan.slices,
-                                gpu.sm_count / kClusterBlocks);
+  const int64_t clusters = std::min<int64_t>(args.plan.units(), gpu.sm_count / kClusterBlocks);
   return launch(kernel,
                 {.grid = clusters * kClusterBlocks,
                  .threads = kProductThreads,
                  .cluster = kClusterBlocks,
-                 .shared_bytes = kSharedBytes},
+                 .shared_bytes = sizeof(ProductShared<kColumns>)},
                 stream, args, map);
 }
 
@@ -114,7 +115,7 @@ cudaError_t reduce(const MatmulArguments& args, cudaStream_t stream) {
 }
 
 cudaError_t repair(const MatmulArguments& args, const Gpu& gpu, cudaStream_t stream) {
-  return launch(repair_kernel, {.grid = gpu.sm_count, .threads = kRepairThreads}, stream, args);
+  return launch(repair_kernel, {.grid = gpu.sm_count, .threads = kRepairThreads, .shared_bytes = sizeof(RepairShared)}, stream, args);
 }
 
 }  // namespace
@@ -126,8 +127,8 @@ cudaError_t matmul(const MatmulProblem& problem, const MatmulPlan& plan, const G
   if (error != cudaSuccess) return error;
   error = plan.tile_columns == kWideTile ? multiply<kWideTile>(args, gpu, stream)
                                          : multiply<kNarrowTile>(args, gpu, stream);
-  if (error == cudaSuccess && plan.slices > 1) error = reduce(args, stream);
-  return error == cudaSuccess ? repair(args, gpu, stream) : error;
+  if (error == cudaSuccess) error = repair(args, gpu, stream);
+  return error == cudaSuccess && plan.slices > 1 ? reduce(args, stream) : error;
 }
 
 }  // namespace hotops::ops::cuda

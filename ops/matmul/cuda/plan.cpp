@@ -16,6 +16,10 @@ constexpr double kExtraLaunch = 3;
 constexpr double kStreamRate = 2.6e6;
 constexpr double kCopyRate = 1.0e6;
 constexpr double kPackRatePerColumn = 4e3;
+constexpr double kRepairTileStart = 0.035;  // Both per column.
+constexpr double kRepairTileChunk = 0.02;
+constexpr double kRepairPatchStart = 0.3;
+constexpr double kRepairPatchChunk = 0.1;
 constexpr double kStockLaunch = 4;
 constexpr double kStockFlopRate = 50e6;
 constexpr double kStockMemoryRate = 3.0e6;
@@ -31,8 +35,7 @@ double bytes_of(int64_t rows, int64_t columns) {
 }
 
 double estimate(const MatmulProblem& p, const MatmulPlan& plan, const Gpu& gpu) {
-  const int64_t units = int64_t{plan.row_tiles} * plan.column_tiles * plan.slices;
-  const auto waves = static_cast<double>(ceil_div(units, gpu.sm_count / kClusterBlocks));
+  const auto waves = static_cast<double>(ceil_div(plan.units(), gpu.sm_count / kClusterBlocks));
   const double chunk = plan.tile_columns == kWideTile ? kWideChunk : kNarrowChunk;
   const double compute =
       waves * (plan.slice_chunks * chunk + plan.tile_columns * kEpiloguePerColumn);
@@ -50,7 +53,7 @@ bool fits(const MatmulProblem& problem, const MatmulPlan& plan, double gathered)
   const double a = bytes_of(plan.transposed ? problem.n : problem.m, problem.k + 3);
   const double scratch = static_cast<double>(plan.scratch_bytes) + (plan.copies_a ? a : 0);
   return gathered + scratch <= 2 * bytes_of(problem.m + problem.n, problem.k) &&
-         int64_t{plan.row_tiles} * plan.column_tiles * plan.slices <= kMaxSize;
+         plan.units() * kClusterBlocks <= kMaxSize;
 }
 
 bool streams_in_place(const MatmulProblem& p) {
@@ -77,12 +80,15 @@ MatmulPlan lay_out(const MatmulProblem& problem, const Gpu& gpu, bool transposed
   plan.slice_chunks = static_cast<int>(ceil_div(plan.chunks, slices));
   plan.slices = static_cast<int>(ceil_div(plan.chunks, plan.slice_chunks));
 
+  plan.patches_per_tile = static_cast<int>(
+      tile_columns * (kRepairTileStart + plan.slice_chunks * kRepairTileChunk) /
+      (kRepairPatchStart + plan.slice_chunks * kRepairPatchChunk));
+
   const int64_t columns = int64_t{plan.column_tiles} * tile_columns;
-  const int64_t flags =
-      int64_t{plan.slices} * plan.column_tiles * plan.row_tiles * (kClusterRows / kWarpRows);
   plan.table_offset = columns * plan.chunks * kChunk * 4;
-  plan.flags_offset = plan.table_offset + columns * kTableRows * 4;
-  plan.partials_offset = round_up(plan.flags_offset + flags, kScratchAlignment);
+  plan.flags_offset = plan.table_offset + columns * plan.slices * kTableRows * 4;
+  plan.alarm_offset = plan.flags_offset + plan.units() * (kClusterRows / kPatch) * 4;
+  plan.partials_offset = round_up(plan.alarm_offset + 4, kScratchAlignment);
   plan.scratch_bytes = plan.partials_offset + (plan.slices - 1) * round_up(p.m * p.n, 4) * 4;
   plan.microseconds = estimate(p, plan, gpu);
   return plan;

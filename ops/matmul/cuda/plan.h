@@ -27,8 +27,12 @@ inline constexpr int kClusterRows = kClusterBlocks * kBlockRows;
 inline constexpr int kWideTile = 192;
 inline constexpr int kNarrowTile = 128;
 
-/// What the epilogue needs to know of each column, in rows of `tile_columns` floats per tile.
-enum TableRow : uint8_t { kInverseScales, kScaledLargest, kFaintCounts, kBiases, kTableRows };
+/// The side of the squares of the result that the guard accepts or sends to be repaired.
+inline constexpr int kPatch = 8;
+
+/// What the epilogue needs to know of each column, in rows of `tile_columns` floats for each tile
+/// and slice.
+enum TableRow : uint8_t { kInverseScales, kScaledLargest, kFaintErrors, kBiases, kTableRows };
 
 struct MatmulPlan {
   bool transposed = false;  ///< Run `problem.transposed()`. All else here is in those terms.
@@ -39,12 +43,17 @@ struct MatmulPlan {
   int chunks = 0;
   int slice_chunks = 0;
   int slices = 1;
+  int patches_per_tile = 0;  ///< That a block repairs in the time of one whole tile.
   /// The scratch holds packed `b`, then these.
   int64_t table_offset = 0;
-  int64_t flags_offset = 0;
+  int64_t flags_offset = 0;  ///< A word for each row of patches in each unit, a bit for each patch.
+  int64_t alarm_offset = 0;  ///< A word that says whether any flag is set.
   int64_t partials_offset = 0;
   int64_t scratch_bytes = 0;
   double microseconds = 0;
+
+  /// A unit is one cluster's tile over one slice.
+  constexpr int64_t units() const { return int64_t{row_tiles} * column_tiles * slices; }
 };
 
 /// Whether a matrix has an aligned start and aligned, separate rows that are contiguous.

@@ -23,39 +23,10 @@ inline constexpr int kProductThreads = kConsumerThreads + kWarpgroupSize;
 inline constexpr int kConsumerRegisters = 240;
 inline constexpr int kProducerRegisters = 24;
 
-/// One tile over one slice of K. Units run down bands of row tiles, so that those in flight
-/// together cover a square of the result and share their operands in L2.
-struct Unit {
-  static constexpr uint32_t kBand = 8;
-
-  __device__ Unit(const MatmulPlan& plan, uint32_t number) {
-    const uint32_t tiles = plan.row_tiles * plan.column_tiles;
-    slice = number / tiles;
-    const uint32_t tile = number % tiles;
-    const uint32_t band_start = tile / (kBand * plan.column_tiles) * kBand;
-    const uint32_t height = min(kBand, plan.row_tiles - band_start);
-    const uint32_t in_band = tile - band_start * plan.column_tiles;
-    first_row =
-        (band_start + in_band % height) * kClusterRows + blockIdx.x % kClusterBlocks * kBlockRows;
-    column_tile = in_band / height;
-    first_chunk = slice * plan.slice_chunks;
-    end_chunk = min(first_chunk + plan.slice_chunks, plan.chunks);
-  }
-
-  int slice;
-  int first_row;  ///< Of this block.
-  int column_tile;
-  int first_chunk;
-  int end_chunk;
-};
-
 template <class Function>
-__device__ void for_each_unit(const MatmulPlan& plan, const Function& function) {
-  const uint32_t units = plan.row_tiles * plan.column_tiles * plan.slices;
-  for (uint32_t number = blockIdx.x / kClusterBlocks; number < units;
-       number += gridDim.x / kClusterBlocks) {
+__device__ void for_each_tile(const MatmulPlan& plan, const Function& function) {
+  for (uint32_t number = blockIdx.x; number < Tile::count(plan); number += gridDim.x)
     function(number);
-  }
 }
 
 template <int kColumns>
@@ -71,6 +42,7 @@ struct ProductShared {
   char a[kConsumers][kAStages][2 * kBoxBytes];
   typename Epilogue<kColumns>::Table table;
   WarpBuffer warp_buffers[kConsumerThreads / kWarpSize];
+  Tile tile;  ///< Comes with the table, which spares the consumers its divisions.
   BRing b_ring;
   ARing a_rings[kConsumers];
   Ring<1> table_ring;
@@ -85,15 +57,15 @@ struct ProductShared {
 };
 
 template <int kColumns, bool kByRows>
-__device__ void produce_a(const MatmulPlan& plan, const CUtensorMap& map,
+__device__ void produce_a(const MatmulArguments& args, const CUtensorMap& map,
                           ProductShared<kColumns>& shared, int consumer) {
   auto& ring = shared.a_rings[consumer];
   uint32_t turn = 0;
-  for_each_unit(plan, [&](uint32_t number) {
-    const Unit unit(plan, number);
-    const int row = unit.first_row + consumer * kWarpgroupRows;
+  for_each_tile(args.plan, [&](uint32_t number) {
+    const Tile tile(args.plan, number);
+    const int row = tile.first_row + consumer * kWarpgroupRows;
 #pragma unroll 1
-    for (int chunk = unit.first_chunk; chunk < unit.end_chunk; ++chunk, turn = ring.next(turn)) {
+    for (int chunk = args.first_chunk(tile.slice); chunk < args.end_chunk(tile.slice); ++chunk, turn = ring.next(turn)) {
       uint64_t* const full = ring.claim(turn, 2 * kBoxBytes);
       for (int box = 0; box < 2; ++box) {
         const int step = chunk * kChunk;
@@ -114,13 +86,13 @@ __device__ void produce_b(const MatmulArguments& args, ProductShared<kColumns>& 
   auto& ring = shared.b_ring;
   uint32_t turn = 0;
   cudaGridDependencySynchronize();
-  for_each_unit(args.plan, [&](uint32_t number) {
-    const Unit unit(args.plan, number);
+  for_each_tile(args.plan, [&](uint32_t number) {
+    const Tile tile(args.plan, number);
 #pragma unroll 1
-    for (int chunk = unit.first_chunk; chunk < unit.end_chunk; ++chunk, turn = ring.next(turn)) {
+    for (int chunk = args.first_chunk(tile.slice); chunk < args.end_chunk(tile.slice); ++chunk, turn = ring.next(turn)) {
       uint64_t* const full = ring.claim(turn, 2 * kPlaneBytes);
       ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared.b[ring.stage(turn)] + plane,
-                         args.packed(unit.column_tile, chunk) + plane, uint32_t{kPlaneBytes}, full,
+                         args.packed(tile.column_tile, chunk) + plane, uint32_t{kPlaneBytes}, full,
                          uint16_t{kBothBlocks});
     }
   });
@@ -130,11 +102,14 @@ template <int kColumns>
 __device__ void produce_tables(const MatmulArguments& args, ProductShared<kColumns>& shared) {
   uint32_t turn = 0;
   cudaGridDependencySynchronize();
-  for_each_unit(args.plan, [&](uint32_t number) {
+  for_each_tile(args.plan, [&](uint32_t number) {
     const uint32_t bytes = sizeof(shared.table);
-    uint64_t* const full = shared.table_ring.claim(turn, bytes);
+    const Tile tile(args.plan, number);
+    shared.table_ring.await_free(turn);
+    shared.tile = tile;
     ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared.table,
-                       args.table(Unit(args.plan, number).column_tile), bytes, full);
+                       args.table(tile.slice, tile.column_tile), bytes,
+                       shared.table_ring.expect(turn, bytes));
     turn = shared.table_ring.next(turn);
   });
 }
@@ -152,35 +127,36 @@ __device__ void consume(const MatmulArguments& args, ProductShared<kColumns>& sh
   uint32_t table_turn = 0;
   if (consumer == 1) pass_turn();
 
-  for_each_unit(args.plan, [&](uint32_t number) {
-    const Unit unit(args.plan, number);
+  for_each_tile(args.plan, [&](uint32_t number) {
+    const MatmulPlan& plan = args.plan;
+    const int last_slice = plan.slices - 1;
+    const bool in_last = number >= last_slice * plan.row_tiles * plan.column_tiles * kClusterBlocks;
+    int chunks = in_last ? plan.chunks - args.first_chunk(last_slice) : plan.slice_chunks;
     Accumulator<kColumns> accumulator;
-    int chunks = unit.end_chunk - unit.first_chunk;
+    a_ring.await(a_turn);
 #pragma unroll 1
     do {
-      a_ring.await(a_turn);
+      // Adding the chunk before fills the waits of this one's loads and shuffles.
       const RawChunk<kByRows> raw(a_first + a_ring.stage(a_turn) * 2 * kBoxBytes);
-      const Fragments fragments = accumulator.split_chunk(raw);
+      accumulator.add_chunk();
+      const Fragments fragments = accumulator.split_chunk(raw, ChunkRange(raw));
       shared.b_ring.await(b_turn);
+      await_turn();
+      const uint32_t b = shared_address(shared.b[shared.b_ring.stage(b_turn)]);
+      start_products(accumulator.chunk_sums, fragments, b, b + shared.kPlaneBytes);
+      pass_turn();
       a_ring.release_after_loads(a_turn);
       a_turn = a_ring.next(a_turn);
-
-      await_turn();
-      accumulator.start_products(fragments, shared_address(shared.b[shared.b_ring.stage(b_turn)]));
-      pass_turn();
-      accumulator.await_products();
+      if (--chunks > 0) a_ring.await(a_turn);
+      await_products(accumulator.chunk_sums);
       shared.b_ring.template release<kClusterBlocks>(b_turn);
       b_turn = shared.b_ring.next(b_turn);
-      accumulator.add_chunk();
-    } while (--chunks > 0);
+    } while (chunks > 0);
+    accumulator.add_chunk();
 
-    // Working the unit out again leaves the loop above its registers.
-    pin(number);
-    const Unit done(args.plan, number);
-    const Epilogue<kColumns> epilogue(args, accumulator, done.first_row + consumer * kWarpgroupRows,
-                                      done.column_tile, done.slice);
     shared.table_ring.await(table_turn);
-    epilogue.guard(shared.table);
+    const Epilogue<kColumns> epilogue(args, accumulator, shared.tile, consumer * kWarpgroupRows);
+    epilogue.guard(shared.table, args.flags(number));
     epilogue.scale_and_add_bias(shared.table);
     shared.table_ring.release_by_thread(table_turn);
     table_turn = shared.table_ring.next(table_turn);
@@ -201,8 +177,7 @@ __global__ void __launch_bounds__(kProductThreads, 1)
   cluster.sync();
   cudaTriggerProgrammaticLaunchCompletion();
 
-  // The shuffle shows the compiler that a warp has one role, so it can use uniform registers.
-  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  const int warp = uniform(threadIdx.x / kWarpSize);
   const int producer = warp - kConsumerThreads / kWarpSize;
   if (producer < 0) {
     take_registers<kConsumerRegisters>();
@@ -211,7 +186,7 @@ __global__ void __launch_bounds__(kProductThreads, 1)
     give_up_registers<kProducerRegisters>();
     if (threadIdx.x % kWarpSize == 0) {
       if (producer < kConsumers) {
-        produce_a<kColumns, kByRows>(args.plan, a_map, shared, producer);
+        produce_a<kColumns, kByRows>(args, a_map, shared, producer);
       } else if (producer == kConsumers) {
         produce_b(args, shared);
       } else {

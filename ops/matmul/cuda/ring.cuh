@@ -21,14 +21,20 @@ class Ring {
   __device__ static uint32_t stage(uint32_t turn) { return turn % kStages; }
   __device__ static uint32_t next(uint32_t turn) { return turn + 1 == 2 * kStages ? 0 : turn + 1; }
 
-  /// Waits until the stage is free, and returns the barrier that copies of `bytes` in all must
-  /// signal.
-  __device__ uint64_t* claim(uint32_t turn, uint32_t bytes) {
-    wait(&empty_[stage(turn)], lap(turn) ^ 1);
+  __device__ void await_free(uint32_t turn) { wait(&empty_[stage(turn)], lap(turn) ^ 1); }
+
+  /// Returns the barrier that copies of `bytes` in all must signal. Whoever awaits the stage also
+  /// sees what this thread has written so far.
+  __device__ uint64_t* expect(uint32_t turn, uint32_t bytes) {
     uint64_t* const full = &full_[stage(turn)];
     ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, full,
                                    bytes);
     return full;
+  }
+
+  __device__ uint64_t* claim(uint32_t turn, uint32_t bytes) {
+    await_free(turn);
+    return expect(turn, bytes);
   }
 
   __device__ void await(uint32_t turn) { wait(&full_[stage(turn)], lap(turn)); }

@@ -1,12 +1,12 @@
 // FP32 as the sum of two fp16 numbers, and the guard that says when that is not enough.
 //
-// Values that share a scale are brought to below 2^15 by a power of two and split into hi + lo.
+// Values that share a scale are brought to below 2^16 by a power of two and split into hi + lo.
 // Then hi*hi + hi*lo + lo*hi gives a product to about 2^-22, in three fp16 tensor-core products.
 //
 // That holds unless an element is *faint*: not zero, but so far below its scale's largest that lo
 // runs out of exponent. A faint element is off by up to 2^-25, in scaled units, whatever its size.
-// Both operands count theirs, which bounds the harm to each result. A result stands if the harm is
-// below 2^-19 of a number that |a| @ |b| cannot be under; the others are computed again in FP64.
+// Both operands add up theirs, which bounds the harm to each result. A result stands if the harm is
+// below 2^-19 of a number that |a| @ |b| cannot be under; repair.cuh computes the others again.
 // docs/accuracy.md adds up the whole error budget.
 #pragma once
 
@@ -22,22 +22,23 @@ inline constexpr uint32_t kFaintOctaves = 5;  ///< Faint is below 2^-5, once sca
 inline constexpr float kFaintError = 0x1p-25F;
 inline constexpr float kHarmAllowed = 0x1p-19F;
 
-/// A power of two that brings `largest` into [2^14, 2^15), as far as FP32's exponents reach.
+/// A power of two that brings `largest` as near to fp16's largest as it safely can, and as far as
+/// FP32's exponents reach. Only the upper half of its bits counts.
 struct Scale {
   __device__ explicit Scale(float largest) {
-    const uint32_t exponent =
-        max(__float_as_uint(largest) & 0xFF * kOctave, (15 + kFaintOctaves) * kOctave);
-    const uint32_t inverse_bits = exponent - 14 * kOctave;
+    const uint32_t rounded_up = __float_as_uint(largest) + (1U << 16);
+    const uint32_t exponent = max(rounded_up & 0xFF * kOctave, (16 + kFaintOctaves) * kOctave);
+    const uint32_t inverse_bits = exponent - 15 * kOctave;
     inverse = __uint_as_float(inverse_bits);
     factor = __uint_as_float(254 * kOctave - inverse_bits);
   }
 
-  /// Orders numbers by magnitude, with zero last.
-  __device__ static uint32_t rank(float value) { return __float_as_uint(value) * 2 - 1; }
+  /// Orders numbers by magnitude. Zero comes last, and first if ranks are compared as signed.
+  __device__ static uint32_t rank(float value) { return __float_as_uint(fabsf(value) - 0x1p-149F); }
 
   /// In integers, because ptxas 13.0 folds the bits of `inverse * 0x1p-5F` to zero.
   __device__ static bool is_faint(uint32_t value_rank, float inverse) {
-    return value_rank < rank(inverse) - 2 * kFaintOctaves * kOctave;
+    return value_rank < __float_as_uint(inverse) - kFaintOctaves * kOctave;
   }
 
   static constexpr uint32_t kOctave = 1U << 23;
@@ -46,8 +47,8 @@ struct Scale {
   float inverse;
 };
 
-/// Splits two neighbours along K. Infinity and NaN leave a NaN, which the guard finds in the
-/// result.
+/// Splits two neighbours along K. NaN spreads as it should. Infinity leaves a NaN too, so the guard
+/// refuses its row or column.
 __device__ inline void split(float first, float second, Scale scale, uint32_t& hi, uint32_t& lo) {
   first *= scale.factor;
   second *= scale.factor;

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ops/matmul/cuda/accumulator.cuh"
+#include "ops/matmul/cuda/activate.cuh"
 
 namespace hotops::ops::cuda {
 
@@ -14,12 +15,19 @@ union alignas(16) WarpBuffer {
   float columns[16][20];
 };
 
+/// Written as an `if`, it would draw the values' arithmetic into a branch of its own.
+__device__ inline void store_if(bool wanted, float* address, float4 values) {
+  asm volatile(
+      "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v4.f32 [%1], {%2, %3, %4, %5};\n}" ::"r"(int{wanted}),
+      "l"(address), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w));
+}
+
 template <int kColumns>
 class WarpStore {
   static constexpr int kGroups = kColumns / 16;
 
  public:
-  __device__ WarpStore(const MatmulArguments& args, const float (&sums)[kColumns / 2], int row,
+  __device__ WarpStore(const MatmulArguments& args, float (&sums)[kColumns / 2], int row,
                        int column, int slice)
       : sums_(sums),
         out_(args.problem.c),
@@ -30,13 +38,14 @@ class WarpStore {
     out_.data = &out_(row, column);
   }
 
-  __device__ void store(WarpBuffer& buffer) const {
+  __device__ void store(Activation activation, WarpBuffer& buffer) const {
     if (rows_ <= 0) return;
-    if (by_rows_) {
-      out_.row_stride % 4 == 0 ? aligned_rows() : unaligned_rows(buffer);
-    } else {
-      out_.column_stride % 2 == 0 ? aligned_columns() : unaligned_columns(buffer);
-    }
+    // The usual layout has code for each activation, which then runs while the stores drain.
+    if (by_rows_ && out_.row_stride % 4 == 0)
+      return with_activation(activation, [&](auto function) { aligned_rows(function); });
+    activate(sums_, activation);
+    if (by_rows_) return unaligned_rows(buffer);
+    out_.column_stride % 2 == 0 ? aligned_columns() : unaligned_columns(buffer);
   }
 
  private:
@@ -53,13 +62,16 @@ class WarpStore {
     return {sums_[sum_index(group, 0, c)], sums_[sum_index(group, 1, c)]};
   }
 
-  __device__ void aligned_rows() const {
+  template <class Function>
+  __device__ void aligned_rows(Function function) const {
+    float* const first[] = {&out_(2 * g(), 0) + 4 * q(), &out_(2 * g() + 1, 0) + 4 * q()};
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
-        if (2 * g() + h >= rows_ || 16 * group + 4 * q() >= columns_) continue;
-        *reinterpret_cast<float4*>(&out_(2 * g() + h, 0) + 4 * q() + 16 * group) = quad(group, h);
+        const auto [x, y, z, w] = quad(group, h);
+        store_if(16 * group + 4 * q() < (2 * g() + h < rows_ ? columns_ : 0), first[h] + 16 * group,
+                 {function(x), function(y), function(z), function(w)});
       }
     }
   }
@@ -110,7 +122,7 @@ class WarpStore {
     }
   }
 
-  const float (&sums_)[kColumns / 2];
+  float (&sums_)[kColumns / 2];
   Matrix<float> out_;  ///< From the warp's first row and column on.
   bool by_rows_;
   int rows_;  ///< That the result has from there.

@@ -1,0 +1,218 @@
+// A whole tile again, as three TF32 products.
+//
+// Two warpgroups multiply, and split their 64 rows of `a` in registers. The other two split the next
+// round of b into shared memory meanwhile.
+//
+// A round is 32 steps of K. Step 16u + 4q + i is item q of 16-byte piece 4u + i in b's rows: then
+// lane q needs neighbouring steps of `a`, and can load them at once.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/matmul/cuda/load_runs.cuh"
+#include "ops/matmul/cuda/repair_region.cuh"
+#include "ops/matmul/cuda/split_tf32.cuh"
+#include "ops/matmul/cuda/three_products.cuh"
+
+namespace hotops::ops::cuda {
+
+inline constexpr int kRound = 32;
+
+struct TileRepairShared {
+  /// Two stages of the hi and lo planes, in the 128-byte swizzle.
+  uint32_t b[2][2][kWideTile][kRound];
+  float totals[kBlockRows][kWideTile + 1];
+};
+
+/// All warps meet before each round, and after the last.
+__device__ inline void end_round() { wait_at_named_barrier<kRepairThreads>(1); }
+
+class TileFeeder {
+  static constexpr int kRuns = kWideTile / kWarpSize;
+
+ public:
+  /// Lanes run along whichever dim of b is the denser. Along K, a run is four neighbouring steps;
+  /// across, it is one piece.
+  template <bool kAlongK>
+  __device__ static bool run(const MatmulProblem& p, const Region& tile, TileRepairShared& shared) {
+    const int thread = thread_number() % (2 * kWarpgroupSize);
+    const int column = kAlongK ? thread / 8 : thread % kWarpSize;
+    const int piece = kAlongK ? thread % 8 : thread / kWarpSize;
+    const int own_step = kAlongK ? 4 * piece : piece / 4 * 16 + piece % 4;
+    const bool vectors = kAlongK && has_vector_runs(p.b.transposed(), p.k);
+    const float* first = &p.b(tile.step + own_step, tile.column + column);
+    float runs[kRuns][4];
+    const auto load = [&](int step) {
+      const int left = tile.steps - step - own_step;
+      load_runs(runs, vectors, kAlongK ? p.b.row_stride : 4 * p.b.row_stride, [&](int n) {
+        return Run{first + n * kWarpSize * p.b.column_stride,
+                   column + n * kWarpSize >= tile.columns ? 0 : kAlongK ? left : (left + 3) >> 2};
+      });
+      first += kRound * p.b.row_stride;
+    };
+
+    bool saw_huge = false;
+    load(0);
+#pragma unroll 1
+    for (int step = 0; step < tile.steps; step += kRound) {
+      auto& [hi, lo] = shared.b[step / kRound % 2];
+      split_tf32(runs, saw_huge, [&](int n, const SplitRun& run) {
+        store<kAlongK>(hi[column + n * kWarpSize], column % 8, piece, run.hi);
+        store<kAlongK>(lo[column + n * kWarpSize], column % 8, piece, run.lo);
+      });
+      ptx::fence_proxy_async(ptx::space_shared);
+      load(step + kRound);
+      end_round();
+    }
+    end_round();
+    return saw_huge;
+  }
+
+ private:
+  template <bool kAlongK>
+  __device__ static void store(uint32_t* row, int swizzle, int piece, const uint32_t (&run)[4]) {
+    if constexpr (kAlongK) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) row[(((piece & 4) | i) ^ swizzle) * 4 + piece % 4] = run[i];
+    } else {
+      reinterpret_cast<uint4*>(row)[piece ^ swizzle] = {run[0], run[1], run[2], run[3]};
+    }
+  }
+};
+
+class TileMultiplier {
+  static constexpr int kPartColumns = 64;
+  /// Steps that one FP32 sum takes before it goes into the totals, which keeps the error bound.
+  static constexpr int kStepsPerSum = 64 * kRound;
+
+ public:
+  __device__ TileMultiplier(const MatmulArguments& args, const Region& tile, TileRepairShared& shared)
+      : args_(args), tile_(tile), shared_(shared) {}
+
+  /// One warpgroup splits at the end of a round and the other at the start, so that the tensor
+  /// cores are never left alone.
+  __device__ bool run(bool splits_last) {
+    load(0);
+    split();
+    load(kRound);
+    end_round();
+#pragma unroll 1
+    for (int step = 0; step < tile_.steps; step += kRound) {
+      const int next = step + kRound;
+      add_part<0>(step / kRound % 2);
+      add_part<1>(step / kRound % 2);
+      if (args_.plan.tile_columns == kWideTile) add_part<2>(step / kRound % 2);
+      if (next % kStepsPerSum == 0 || next >= tile_.steps) flush(step < kStepsPerSum);
+      if (!splits_last) end_round();
+      split();
+      load(next + kRound);
+      if (splits_last) end_round();
+    }
+    return saw_huge_;
+  }
+
+ private:
+  /// The first of the thread's two rows. The other is 8 further on.
+  __device__ int row() const { return thread_ / kWarpSize * kWarpRows + thread_ / 4 % 8; }
+
+  __device__ void load(int step) {
+    const Matrix<const float>& a = args_.problem.a;
+    step += thread_ % 4 * 4;
+    const float* const first = &a(tile_.row + row(), tile_.step + step);
+    load_runs(runs_, has_vector_runs(a, args_.problem.k), a.column_stride, [&](int n) {
+      const int down = n % 2 * 8;
+      const int along = n / 2 * 16;
+      return Run{first + down * a.row_stride + along * a.column_stride,
+                 row() + down < tile_.rows ? tile_.steps - step - along : 0};
+    });
+  }
+
+  __device__ void split() {
+    split_tf32(runs_, saw_huge_, [&](int n, const SplitRun& run) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        a_.hi[n / 2 * 2 + i / 2][i % 2 * 2 + n % 2] = run.hi[i];
+        a_.lo[n / 2 * 2 + i / 2][i % 2 * 2 + n % 2] = run.lo[i];
+      }
+    });
+  }
+
+  template <int kPart>
+  __device__ void add_part(int stage) {
+    const auto& [hi, lo] = shared_.b[stage];
+    float round_sums[kPartColumns / 2];
+    start_products(round_sums, a_, shared_address(hi[kPart * kPartColumns]),
+                   shared_address(lo[kPart * kPartColumns]));
+    await_products(round_sums);
+#pragma unroll
+    for (int i = 0; i < kPartColumns / 2; ++i) sums_[kPart * kPartColumns / 2 + i] += round_sums[i];
+  }
+
+  __device__ void flush(bool first) {
+#pragma unroll
+    for (int i = 0; i < kWideTile / 2; ++i) {
+      float& total = shared_.totals[row() + i / 2 % 2 * 8][i / 4 * 8 + thread_ % 4 * 2 + i % 2];
+      total = first ? sums_[i] : total + sums_[i];
+      sums_[i] = 0;
+    }
+  }
+
+  const MatmulArguments& args_;
+  const Region& tile_;
+  TileRepairShared& shared_;
+  const uint32_t thread_ = thread_number();
+  float sums_[kWideTile / 2] = {};
+  float runs_[4][4];  ///< Run 2u + h is in row h, from step 16u + 4q on.
+  Fragments a_;
+  bool saw_huge_ = false;
+};
+
+/// Lanes run along the result's contiguous dim, and a thread takes several lines at once.
+__device__ inline void store_totals(const MatmulArguments& args, const Region& tile,
+                                    const TileRepairShared& shared) {
+  constexpr int kLines = 16;
+  const bool by_rows = args.problem.c_by_rows();
+  const int length = by_rows ? args.plan.tile_columns : kBlockRows;
+#pragma unroll 1
+  for (int n = thread_number(); n < kBlockRows * args.plan.tile_columns / kLines; n += kRepairThreads) {
+    const int r = by_rows ? n / length * kLines : n % length;
+    const int c = by_rows ? n % length : n / length * kLines;
+    float sums[kLines];
+#pragma unroll
+    for (int i = 0; i < kLines; ++i)
+      sums[i] = shared.totals[r + i * by_rows][c + i * !by_rows] / (kLift * kLift);
+    tile.finish(args, sums, r, c, by_rows);
+  }
+}
+
+/// Gives up, and stores nothing, if sums may have overflowed where FP32's would not.
+__device__ inline bool repair_tile(const MatmulArguments& args, const Region& tile,
+                                   TileRepairShared& shared) {
+  constexpr int kEvenRegisters = 128;
+  constexpr int kFeederRegisters = 64;
+  const MatmulProblem& p = args.problem;
+  const int warpgroup = uniform(thread_number() / kWarpgroupSize);
+  bool saw_huge;
+  if (warpgroup < 2) {
+    take_registers<2 * kEvenRegisters - kFeederRegisters>();
+    saw_huge = TileMultiplier(args, tile, shared).run(warpgroup == 0);
+    give_up_registers<kEvenRegisters>();
+  } else {
+    give_up_registers<kFeederRegisters>();
+    saw_huge = p.b.row_stride < p.b.column_stride ? TileFeeder::run<true>(p, tile, shared)
+                                                  : TileFeeder::run<false>(p, tile, shared);
+    take_registers<kEvenRegisters>();
+  }
+
+  if (uniform(__syncthreads_or(saw_huge))) {
+    bool finite = true;
+#pragma unroll 4
+    for (int n = thread_number(); n < kBlockRows * kWideTile; n += kRepairThreads)
+      finite &= isfinite(shared.totals[n / kWideTile][n % kWideTile]);
+    if (!uniform(__syncthreads_and(finite))) return false;
+  }
+  store_totals(args, tile, shared);
+  return true;
+}
+
+}  // namespace hotops::ops::cuda
