@@ -98,7 +98,8 @@ auto gives(const at::Tensor& exact) {
 }
 
 /// Leaves the product as it was, but makes most elements of both operands faint.
-std::pair<at::Tensor, at::Tensor> graded(const at::Tensor& a, const at::Tensor& b, double step = 0x1p20) {
+std::pair<at::Tensor, at::Tensor> graded(const at::Tensor& a, const at::Tensor& b,
+                                         double step = 0x1p20) {
   const at::Tensor grades = a.new_full({a.size(1)}, step);
   grades.slice(0, 0, {}, 2).reciprocal_();
   return {a * grades, b / grades.unsqueeze(1)};
@@ -123,6 +124,7 @@ TEST_F(OnHopper, EveryPlanIsExactOnWholeNumbersInEveryShapeAndLayout) {
                                 {50, 300, 1},
                                 {131, 257, 195},
                                 {520, 1000, 390},
+                                {70, 20000, 50},
                                 {4500, 130, 1100}}) {
     // Twelve bits in a, so that the lo plane matters, and sums that FP32 holds exactly.
     const at::Tensor a = at::randint(-4095, 4096, {m, k}, at::device(kGpu).dtype(c10::kFloat));
@@ -169,7 +171,8 @@ TEST_F(OnHopper, FusedActivationsAreRightOverTheWholeRange) {
                                  ? exact.abs() * (4 + x.neg().clamp(0, 120)) * 0x1p-23 + 1e-35
                                  : x.abs().clamp_max(1e30) * 0x1p-22;
     for_each_plan(a, b, x, activation, [&](const at::Tensor& c, int64_t) {
-      const at::Tensor right = (c - exact).abs().le(bound) | c.eq(exact) | (c.isnan() & exact.isnan());
+      const at::Tensor right =
+          (c - exact).abs().le(bound) | c.eq(exact) | (c.isnan() & exact.isnan());
       EXPECT_TRUE(right.all().item<bool>()) << x.masked_select(right.logical_not()).slice(0, 0, 5);
     });
   }
@@ -189,6 +192,28 @@ TEST_F(OnHopper, FaintElementsAreRepairedWhereverTheyMatter) {
       for_each_plan(a, b, bias, Activation::kRelu, [&](const at::Tensor& c, int64_t) {
         EXPECT_TRUE((c - exact).abs().le(bound).all().item<bool>());
       });
+    }
+  }
+}
+
+TEST_F(OnHopper, KeepsTheBoundAtEveryRangeAndSparsity) {
+  for (const auto& [m, k, n] : {std::array{600, 70, 500}, {333, 2500, 401}, {140, 16384, 200}}) {
+    for (const int octaves : {6, 10, 12, 16, 24, 45}) {
+      for (const double density : {1.0, 0.1, 0.01}) {
+        SCOPED_TRACE(c10::str("octaves ", octaves, " density ", density));
+        const auto draw = [&](int64_t rows, int64_t columns) {
+          const auto random = [&] { return at::randn({rows, columns}, kGpu); };
+          return random().sign() * random().uniform_(-octaves, octaves).exp2() *
+                 random().bernoulli_(density);
+        };
+        const at::Tensor a = draw(m, k);
+        const at::Tensor b = draw(k, n);
+        const at::Tensor exact = exact_product(a, b);
+        const at::Tensor bound = exact_product(a.abs(), b.abs()) * 0x1p-16;
+        for_each_plan(a, b, {}, Activation::kNone, [&](const at::Tensor& c, int64_t) {
+          EXPECT_TRUE((c - exact).abs().le(bound).all().item<bool>());
+        });
+      }
     }
   }
 }

@@ -31,7 +31,7 @@ Matrix<const float> view_of(const at::Tensor& matrix) {
 
 at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                          Activation activation, const cuda::MatmulPlan& plan,
- [[maybe_unused]] void* own_scratch) {
+                         [[maybe_unused]] void* own_scratch) {
   HOTOPS_ROUTE(kMatmulHopper);
   TORCH_INTERNAL_ASSERT(gpu_of(a.device()).has_hopper_kernels);
   const c10::DeviceGuard on_device(a.device());
@@ -49,10 +49,11 @@ at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Ten
   const at::Tensor copy = plan.copies_a ? aligned_copy(plan.transposed ? b.t() : a) : at::Tensor();
   if (plan.copies_a) problem.a = view_of(copy);
 #if HOTOPS_WITH_HOPPER
-  const c10::DataPtr scratch = result.storage().allocator()->allocate(own_scratch ? 0 : plan.scratch_bytes);
-  check_launch(
-      cuda::matmul(problem, plan, gpu_of(a.device()), own_scratch ? own_scratch : scratch.get(), current_stream(a.device())),
-      routes::kMatmulHopper);
+  const c10::DataPtr scratch =
+      result.storage().allocator()->allocate(own_scratch ? 0 : plan.scratch_bytes);
+  check_launch(cuda::matmul(problem, plan, gpu_of(a.device()),
+                            own_scratch ? own_scratch : scratch.get(), current_stream(a.device())),
+               routes::kMatmulHopper);
 #endif
   return result;
 }

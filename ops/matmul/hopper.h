@@ -14,6 +14,6 @@ Matrix<const float> view_of(const at::Tensor& matrix);
 /// value or one per column. A test may bring the scratch, to fill it first and to read it after.
 at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                          Activation activation, const cuda::MatmulPlan& plan,
- void* own_scratch = nullptr);
+                         void* own_scratch = nullptr);
 
 }  // namespace hotops::ops

@@ -97,12 +97,13 @@ struct Accumulator {
   float sums[kCount] = {};
   float chunk_sums[kCount] = {};  ///< The latest chunk's alone, which carry a's scales too.
   float inverse_scale[2] = {};    ///< The latest chunk's.
-  uint32_t tops = 0;         ///< Of the rows so far, as in ChunkRange.
-  float faint[2] = {};       ///< The inverse scales of this thread's faint items, added up.
+  uint32_t tops = 0;              ///< Of the rows so far, as in ChunkRange.
+  float faint[2] = {};            ///< The inverse scales of this thread's faint items, added up.
 
   /// Gives each row of the chunk its own scale, so `a` is read only once and needs no pass before.
   template <bool kByRows>
-  __device__ Fragments split_chunk(const RawChunk<kByRows>& raw, const ChunkRange& range) {
+  __device__ Fragments split_chunk(const RawChunk<kByRows>& raw) {
+    const ChunkRange range(raw);
     tops = __vmaxu2(tops, range.tops);
     const Scale scales[] = {Scale(ChunkRange::top_of(range.tops, 0)),
                             Scale(ChunkRange::top_of(range.tops, 1))};

@@ -139,8 +139,8 @@ class Epilogue {
 
   const MatmulArguments& args_;
   Accumulator<kColumns>& acc_;
-  int row_;   ///< The first of the thread's two.
-  int quad_;  ///< Where the thread's columns start in each group.
+  int row_;     ///< The first of the thread's two.
+  int quad_;    ///< Where the thread's columns start in each group.
   int column_;  ///< The tile's first.
   int slice_;
 };

@@ -27,7 +27,8 @@ __device__ void load_runs(float (&values)[kRuns][4], bool vectors, int64_t strid
 #pragma unroll
     for (int n = 0; n < kRuns; ++n) {
       const Run run = run_at(n);
-      const float4 quad = run.count > 0 ? __ldg(reinterpret_cast<const float4*>(run.first)) : float4{};
+      const float4 quad =
+          run.count > 0 ? __ldg(reinterpret_cast<const float4*>(run.first)) : float4{};
       memcpy(values[n], &quad, sizeof(quad));
     }
     return;

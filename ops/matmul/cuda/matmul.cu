@@ -7,7 +7,6 @@
 #include <cudaTypedefs.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "ops/common/integers.h"
 #include "ops/matmul/cuda/pack.cuh"
@@ -73,14 +72,15 @@ cudaError_t describe(CUtensorMap& map, const Matrix<const float>& matrix, int64_
 }
 
 cudaError_t pack(const MatmulArguments& args, const Gpu& gpu, cudaStream_t stream) {
-  constexpr int kBlocksPerSm = 6;
-  const int64_t clusters = int64_t{args.plan.column_tiles} * args.plan.tile_columns / kPackColumns;
-  const int64_t useful =
-      std::min({ceil_div(args.plan.slice_chunks, kPackChunks),
-                ceil_div(kBlocksPerSm * gpu.sm_count, clusters * args.plan.slices), int64_t{kMaxPackCluster}});
-  const unsigned blocks = std::bit_floor(static_cast<unsigned>(useful));
-  return launch(pack_kernel,
-                {.grid = dim3(clusters, blocks, args.plan.slices),
+  const MatmulPlan& plan = args.plan;
+  const int64_t clusters = int64_t{plan.column_tiles} * plan.tile_columns / kPackColumns;
+  // Enough blocks to hold a slice, and more if they would leave the chip idle.
+  const int64_t useful = ceil_div(plan.slice_chunks, kPackChunks);
+  const int64_t wanted = std::max(ceil_div(useful, kHeldPieces),
+                                  std::min(useful, gpu.sm_count / (clusters * plan.slices)));
+  const auto blocks = static_cast<unsigned>(std::min<int64_t>(wanted, kMaxPackCluster));
+  return launch(wanted > kMaxPackCluster ? pack_kernel<true> : pack_kernel<false>,
+                {.grid = dim3(clusters, blocks, plan.slices),
                  .threads = kPackThreads,
                  .cluster = dim3(1, blocks),
                  .overlaps = false},
@@ -115,7 +115,10 @@ cudaError_t reduce(const MatmulArguments& args, cudaStream_t stream) {
 }
 
 cudaError_t repair(const MatmulArguments& args, const Gpu& gpu, cudaStream_t stream) {
-  return launch(repair_kernel, {.grid = gpu.sm_count, .threads = kRepairThreads, .shared_bytes = sizeof(RepairShared)}, stream, args);
+  return launch(
+      repair_kernel,
+      {.grid = gpu.sm_count, .threads = kRepairThreads, .shared_bytes = sizeof(RepairShared)},
+      stream, args);
 }
 
 }  // namespace

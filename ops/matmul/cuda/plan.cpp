@@ -7,15 +7,17 @@
 namespace hotops::ops::cuda {
 namespace {
 
-// The cost model, in microseconds and bytes per microsecond, as measured on an H100.
-constexpr double kLaunches = 10;
-constexpr double kWideChunk = 1.8;
-constexpr double kNarrowChunk = 1.5;
-constexpr double kEpiloguePerColumn = 0.027;
+// The cost model, in microseconds and bytes per microsecond, as measured on Hopper. The
+// rates are an H100's, whose memory is the slower.
+constexpr double kLaunches = 9;
+constexpr double kWideChunk = 1.72;
+constexpr double kNarrowChunk = 1.36;
+constexpr double kEpiloguePerColumn = 0.021;
 constexpr double kExtraLaunch = 3;
 constexpr double kStreamRate = 2.6e6;
 constexpr double kCopyRate = 1.0e6;
-constexpr double kPackRatePerColumn = 4e3;
+constexpr double kPackRate = 1.3e6;
+constexpr double kPackRatePerColumn = 8e3;
 constexpr double kRepairTileStart = 0.035;  // Both per column.
 constexpr double kRepairTileChunk = 0.02;
 constexpr double kRepairPatchStart = 0.3;
@@ -41,7 +43,7 @@ double estimate(const MatmulProblem& p, const MatmulPlan& plan, const Gpu& gpu) 
       waves * (plan.slice_chunks * chunk + plan.tile_columns * kEpiloguePerColumn);
   const double memory = (bytes_of(p.m, p.k) + bytes_of(p.m, p.n) * plan.slices) / kStreamRate;
   const double pack_rate =
-      std::min(kCopyRate, kPackRatePerColumn * plan.column_tiles * plan.tile_columns);
+      std::min(kPackRate, kPackRatePerColumn * plan.column_tiles * plan.tile_columns * plan.slices);
   double time =
       kLaunches + std::max(compute, memory) + static_cast<double>(plan.table_offset) / pack_rate;
   if (plan.copies_a) time += kExtraLaunch + bytes_of(p.m, p.k) / kCopyRate;
@@ -80,9 +82,9 @@ MatmulPlan lay_out(const MatmulProblem& problem, const Gpu& gpu, bool transposed
   plan.slice_chunks = static_cast<int>(ceil_div(plan.chunks, slices));
   plan.slices = static_cast<int>(ceil_div(plan.chunks, plan.slice_chunks));
 
-  plan.patches_per_tile = static_cast<int>(
-      tile_columns * (kRepairTileStart + plan.slice_chunks * kRepairTileChunk) /
-      (kRepairPatchStart + plan.slice_chunks * kRepairPatchChunk));
+  plan.patches_per_tile =
+      static_cast<int>(tile_columns * (kRepairTileStart + plan.slice_chunks * kRepairTileChunk) /
+                       (kRepairPatchStart + plan.slice_chunks * kRepairPatchChunk));
 
   const int64_t columns = int64_t{plan.column_tiles} * tile_columns;
   plan.table_offset = columns * plan.chunks * kChunk * 4;

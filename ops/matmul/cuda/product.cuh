@@ -1,6 +1,6 @@
 // The tensor-core kernel: persistent, warp-specialised, in clusters of two blocks.
 //
-// A block computes 128 rows of a tile. Its producer warps keep three rings full by TMA: raw FP32
+// A block computes one Tile at a time. Its producer warps keep three rings full by TMA: raw FP32
 // `a` for each consumer, and packed b, of which each block fetches one plane and multicasts it to
 // both. Two consumer warpgroups take turns at the tensor cores: while one's products run, the other
 // adds its last chunk to its FP32 sums and splits its next chunk of `a` in registers.
@@ -65,7 +65,8 @@ __device__ void produce_a(const MatmulArguments& args, const CUtensorMap& map,
     const Tile tile(args.plan, number);
     const int row = tile.first_row + consumer * kWarpgroupRows;
 #pragma unroll 1
-    for (int chunk = args.first_chunk(tile.slice); chunk < args.end_chunk(tile.slice); ++chunk, turn = ring.next(turn)) {
+    for (int chunk = args.first_chunk(tile.slice); chunk < args.end_chunk(tile.slice);
+         ++chunk, turn = ring.next(turn)) {
       uint64_t* const full = ring.claim(turn, 2 * kBoxBytes);
       for (int box = 0; box < 2; ++box) {
         const int step = chunk * kChunk;
@@ -89,7 +90,8 @@ __device__ void produce_b(const MatmulArguments& args, ProductShared<kColumns>& 
   for_each_tile(args.plan, [&](uint32_t number) {
     const Tile tile(args.plan, number);
 #pragma unroll 1
-    for (int chunk = args.first_chunk(tile.slice); chunk < args.end_chunk(tile.slice); ++chunk, turn = ring.next(turn)) {
+    for (int chunk = args.first_chunk(tile.slice); chunk < args.end_chunk(tile.slice);
+         ++chunk, turn = ring.next(turn)) {
       uint64_t* const full = ring.claim(turn, 2 * kPlaneBytes);
       ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared.b[ring.stage(turn)] + plane,
                          args.packed(tile.column_tile, chunk) + plane, uint32_t{kPlaneBytes}, full,
@@ -139,7 +141,7 @@ __device__ void consume(const MatmulArguments& args, ProductShared<kColumns>& sh
       // Adding the chunk before fills the waits of this one's loads and shuffles.
       const RawChunk<kByRows> raw(a_first + a_ring.stage(a_turn) * 2 * kBoxBytes);
       accumulator.add_chunk();
-      const Fragments fragments = accumulator.split_chunk(raw, ChunkRange(raw));
+      const Fragments fragments = accumulator.split_chunk(raw);
       shared.b_ring.await(b_turn);
       await_turn();
       const uint32_t b = shared_address(shared.b[shared.b_ring.stage(b_turn)]);

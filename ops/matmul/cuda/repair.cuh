@@ -1,5 +1,5 @@
-// Computes again what the guard refused. On ordinary data that is nothing, and the kernel ends after
-// one load.
+// Computes again what the guard refused. On ordinary data that is nothing, and the kernel ends
+// after one load.
 #pragma once
 
 #include <cstdint>
@@ -25,8 +25,7 @@ __device__ void repair_patches(const MatmulArguments& args, int count, const Fun
   for (int done = 0; done < count;) {
     const int together = 1 << (31 - __clz(min(count - done, kRepairWarps)));
     const int warps = kRepairWarps / together;
-    const RepairJob job = job_at(done + warp / warps);
-    repair_patch(args, find_patch(args, {static_cast<uint32_t>(uniform(job.tile)), uniform(job.patches)}), warps, sums);
+    repair_patch(args, find_patch(args, job_at(done + warp / warps)), warps, sums);
     done += together;
   }
 }
@@ -45,12 +44,13 @@ __global__ void __launch_bounds__(kRepairThreads, 1)
 #pragma unroll 1
   for (uint32_t first = 0; first < Tile::count(args.plan); first += kRepairThreads) {
     dealer.deal(args, first + threadIdx.x, shared.jobs);
-    repair_patches(args, uniform(patches.count), [&](int n) { return patches.list[n]; }, shared.patch_sums);
+    repair_patches(args, patches.size(), [&](int n) { return patches[n]; }, shared.patch_sums);
 #pragma unroll 1
-    for (int job = 0; job < uniform(tiles.count); ++job) {
-      const uint32_t tile = uniform(tiles.list[job].tile);
-      if (uniform(repair_tile(args, Region(args, Tile(args.plan, tile)), shared.tile))) continue;
-      repair_patches(args, uniform(tiles.list[job].patches), [&](int n) { return RepairJob{tile, n}; }, shared.patch_sums);
+    for (int job = 0; job < tiles.size(); ++job) {
+      const RepairJob whole = tiles[job];
+      if (repair_tile(args, Region(args, Tile(args.plan, whole.tile)), shared.tile)) continue;
+      repair_patches(
+          args, whole.patches, [&](int n) { return RepairJob{whole.tile, n}; }, shared.patch_sums);
     }
   }
 }

@@ -20,6 +20,12 @@ struct RepairJob {
 struct RepairJobs {
   __device__ void add(RepairJob job) { list[atomicInc(&count, kRepairThreads)] = job; }
 
+  /// A whole warp reads alike.
+  __device__ int size() const { return uniform(count); }
+  __device__ RepairJob operator[](int n) const {
+    return {static_cast<uint32_t>(uniform(list[n].tile)), uniform(list[n].patches)};
+  }
+
   RepairJob list[kRepairThreads];
   uint32_t count;
 };

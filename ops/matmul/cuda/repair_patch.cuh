@@ -56,7 +56,7 @@ __device__ inline void repair_patch(const MatmulArguments& args, const Region& p
   for (int part = warp; part < warp + warps; ++part) {
     for (int e = 0; e < 2; ++e) totals[e] += warp_sums[part][e][lane];
   }
-  patch.finish(args, totals, lane / 4, lane % 4 * 2, false);
+  patch.finish(args, totals, lane / 4, lane % 4 * 2, /*down=*/false);
 }
 
 }  // namespace hotops::ops::cuda

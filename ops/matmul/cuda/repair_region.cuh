@@ -33,8 +33,8 @@ struct Region {
         columns(min(static_cast<int>(args.problem.n) - column, args.plan.tile_columns)),
         steps(min(args.end_chunk(slice) * kChunk, static_cast<int>(args.problem.k)) - step) {}
 
-  /// Stores what the tensor-core kernel would have: the result, or the slice's share of it. The sums
-  /// are neighbours from (r, c) on, down a column or else along a row.
+  /// Stores what the tensor-core kernel would have: the result, or the slice's share of it. The
+  /// sums are neighbours from (r, c) on, down a column or else along a row.
   template <class Sum, int kCount>
   __device__ void finish(const MatmulArguments& args, Sum (&sums)[kCount], int r, int c,
                          bool down) const {

@@ -1,7 +1,7 @@
 // A whole tile again, as three TF32 products.
 //
-// Two warpgroups multiply, and split their 64 rows of `a` in registers. The other two split the next
-// round of b into shared memory meanwhile.
+// Two warpgroups multiply, and split their 64 rows of `a` in registers. The other two split the
+// next round of b into shared memory meanwhile.
 //
 // A round is 32 steps of K. Step 16u + 4q + i is item q of 16-byte piece 4u + i in b's rows: then
 // lane q needs neighbouring steps of `a`, and can load them at once.
@@ -45,8 +45,10 @@ class TileFeeder {
     const auto load = [&](int step) {
       const int left = tile.steps - step - own_step;
       load_runs(runs, vectors, kAlongK ? p.b.row_stride : 4 * p.b.row_stride, [&](int n) {
-        return Run{first + n * kWarpSize * p.b.column_stride,
-                   column + n * kWarpSize >= tile.columns ? 0 : kAlongK ? left : (left + 3) >> 2};
+        return Run{first + n * kWarpSize * p.b.column_stride, column + n * kWarpSize >= tile.columns
+                                                                  ? 0
+                                                              : kAlongK ? left
+                                                                        : (left + 3) >> 2};
       });
       first += kRound * p.b.row_stride;
     };
@@ -86,7 +88,8 @@ class TileMultiplier {
   static constexpr int kStepsPerSum = 64 * kRound;
 
  public:
-  __device__ TileMultiplier(const MatmulArguments& args, const Region& tile, TileRepairShared& shared)
+  __device__ TileMultiplier(const MatmulArguments& args, const Region& tile,
+                            TileRepairShared& shared)
       : args_(args), tile_(tile), shared_(shared) {}
 
   /// One warpgroup splits at the end of a round and the other at the start, so that the tensor
@@ -174,7 +177,8 @@ __device__ inline void store_totals(const MatmulArguments& args, const Region& t
   const bool by_rows = args.problem.c_by_rows();
   const int length = by_rows ? args.plan.tile_columns : kBlockRows;
 #pragma unroll 1
-  for (int n = thread_number(); n < kBlockRows * args.plan.tile_columns / kLines; n += kRepairThreads) {
+  for (int n = thread_number(); n < kBlockRows * args.plan.tile_columns / kLines;
+       n += kRepairThreads) {
     const int r = by_rows ? n / length * kLines : n % length;
     const int c = by_rows ? n % length : n / length * kLines;
     float sums[kLines];

@@ -42,7 +42,8 @@ __device__ void split_tf32(const float (&runs)[kRuns][4], bool& saw_huge, const 
   float top = 0;
 #pragma unroll
   for (const auto& run : runs)
-    top = fmaxf(top, fmaxf(fmaxf(fabsf(run[0]), fabsf(run[1])), fmaxf(fabsf(run[2]), fabsf(run[3]))));
+    top =
+        fmaxf(top, fmaxf(fmaxf(fabsf(run[0]), fabsf(run[1])), fmaxf(fabsf(run[2]), fabsf(run[3]))));
   __any_sync(kAllLanes, top >= kHuge) ? split_all(true) : split_all(false);
 }
 

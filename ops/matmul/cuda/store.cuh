@@ -18,7 +18,8 @@ union alignas(16) WarpBuffer {
 /// Written as an `if`, it would draw the values' arithmetic into a branch of its own.
 __device__ inline void store_if(bool wanted, float* address, float4 values) {
   asm volatile(
-      "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v4.f32 [%1], {%2, %3, %4, %5};\n}" ::"r"(int{wanted}),
+      "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v4.f32 [%1], {%2, %3, %4, %5};\n}" ::
+          "r"(int{wanted}),
       "l"(address), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w));
 }
 

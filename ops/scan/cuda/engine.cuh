@@ -1,6 +1,5 @@
-// The scan kernel, for every shape. A block brings a tile into shared memory with coalesced 16-byte
-// loads, scans it there, and writes it out the same way, so the shape of the lines never shows in
-// the memory traffic.
+// The scan kernel, for every shape. A block brings a tile into shared memory, scans it there, and
+// writes it out. For dense operands both ways are coalesced, whatever the shape of the lines.
 //
 // In the tile, thread (group, column) owns a run of consecutive rows of one column. It sums its
 // run, the block scans those sums down each column, and the thread goes through its run again to
@@ -188,8 +187,14 @@ __device__ inline uint32_t take_ticket(const ScanArguments& args) {
   return ticket;
 }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 750
+inline constexpr int kResidentBlocks = 1024 / kScanThreads;  // All that a Turing SM holds.
+#else
+inline constexpr int kResidentBlocks = kScanBlocksPerSm;
+#endif
+
 template <class Policy>
-__global__ void __launch_bounds__(kScanThreads, kScanBlocksPerSm)
+__global__ void __launch_bounds__(kScanThreads, kResidentBlocks)
     scan_kernel(const __grid_constant__ ScanArguments args) {
   extern __shared__ __align__(128) char tile_memory[];
   __shared__ typename TileScan<Policy>::Exchange exchange;

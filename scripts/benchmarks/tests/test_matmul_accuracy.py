@@ -8,9 +8,12 @@ DENSE_RANDOM = ["normal", "uniform"]
 
 
 @pytest.fixture(autouse=True)
-def hopper():
+def hopper(build_dir):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("no Hopper GPU")
+    # Asking for the route instead would let a broken route skip these tests.
+    if b"product_kernel" not in (build_dir / "lib" / "libhotops.so").read_bytes():
+        pytest.skip("this build has no code for Hopper")
 
 
 def within_bounds(family, errors):
