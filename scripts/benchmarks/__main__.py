@@ -25,6 +25,7 @@ TABLES: dict[str, Callable[[bool], Iterable[Row]]] = {
     "matmul-shapes": lambda _: products.shapes(),
     "matmul-sweep": lambda _: products.sweep(),
     "matmul-accuracy": lambda _: accuracy.families(),
+    "matmul-repairs": lambda _: accuracy.repairs(),
     "cpu": lambda _: itertools.chain(scans.on_cpu(), gates.on_cpu()),
 }
 

@@ -90,3 +90,32 @@ def families() -> Iterator[Row]:
             measure.time_calls(calls, "cuda"),
             notes,
         )
+
+
+def _spiked(value: float, rows: slice) -> Callable[[torch.Tensor, torch.Tensor], Pair]:
+    def make(a: torch.Tensor, b: torch.Tensor) -> Pair:
+        a[rows, 7] = value
+        return a, b
+
+    return make
+
+
+def repairs() -> Iterator[Row]:
+    """Data that is hard on the guard. The error is that of the finite results."""
+    cases: list[tuple[str, int, Callable[[torch.Tensor, torch.Tensor], Pair]]] = [
+        ("NaN in all rows but one", 2048, _spiked(torch.nan, slice(1, None))),
+        ("one infinity", 2048, _spiked(torch.inf, slice(1))),
+        ("infinity in every other row", 2048, _spiked(torch.inf, slice(None, None, 2))),
+        ("K graded by 2^±20", 2048, _graded),
+        ("K graded by 2^±20, K = 256", 256, _graded),
+        ("all of a times 2^110", 2048, lambda a, b: (a * 2.0**110, b)),
+    ]
+    for name, k, make in cases:
+        a, b = make(torch.randn(16384, k, device="cuda"), torch.randn(k, 768, device="cuda"))
+        ours = functools.partial(torch.ops.hotops.matmul, a, b)
+        exact = a.double() @ b.double()
+        finite = exact.isfinite()
+        torch.testing.assert_close(ours()[~finite], exact[~finite].float(), equal_nan=True)
+        error = measure.checked_error(name, ours()[finite], exact[finite])
+        calls = {"ours": ours, "stock": functools.partial(torch.matmul, a, b)}
+        yield Row(name, measure.routes_of(ours), error, measure.time_calls(calls, "cuda"))

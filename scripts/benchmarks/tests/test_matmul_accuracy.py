@@ -12,7 +12,7 @@ def hopper(build_dir):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("no Hopper GPU")
     # Asking for the route instead would let a broken route skip these tests.
-    if b"product_kernel" not in (build_dir / "lib" / "libhotops.so").read_bytes():
+    if "HOTOPS_BUILT_FOR_HOPPER:INTERNAL=OFF" in (build_dir / "CMakeCache.txt").read_text():
         pytest.skip("this build has no code for Hopper")
 
 
