@@ -7,8 +7,8 @@
 namespace hotops::ops::cuda {
 namespace {
 
-// The cost model, in microseconds and bytes per microsecond, as measured on Hopper. The
-// rates are an H100's, whose memory is the slower.
+// The cost model, in microseconds and bytes per microsecond. It is fitted on an H200, with the
+// memory rates lowered to suit an H100 too.
 constexpr double kLaunches = 9;
 constexpr double kWideChunk = 1.72;
 constexpr double kNarrowChunk = 1.36;
