@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "ops/matmul/cuda/accumulator.cuh"
-#include "ops/matmul/cuda/activate.cuh"
 #include "ops/matmul/cuda/store.cuh"
 
 namespace hotops::ops::cuda {

@@ -44,11 +44,10 @@ class TileFeeder {
     float runs[kRuns][4];
     const auto load = [&](int step) {
       const int left = tile.steps - step - own_step;
+      const int count = kAlongK ? left : (left + 3) >> 2;
       load_runs(runs, vectors, kAlongK ? p.b.row_stride : 4 * p.b.row_stride, [&](int n) {
-        return Run{first + n * kWarpSize * p.b.column_stride, column + n * kWarpSize >= tile.columns
-                                                                  ? 0
-                                                              : kAlongK ? left
-                                                                        : (left + 3) >> 2};
+        return Run{first + n * kWarpSize * p.b.column_stride,
+                   column + n * kWarpSize >= tile.columns ? 0 : count};
       });
       first += kRound * p.b.row_stride;
     };
