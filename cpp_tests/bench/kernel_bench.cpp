@@ -66,16 +66,16 @@ double median_microseconds(const std::function<cudaError_t()>& launch) {
 
 void time_scan(const Gpu& gpu, const std::vector<int64_t>& sizes) {
   const int64_t count = sizes[0] * sizes[1] * sizes[2];
-  const ScanProblem problem{.outer = sizes[0],
-                            .length = sizes[1],
-                            .inner = sizes[2],
-                            .x = {.data = random_floats(count), .sizes = {count}},
-                            .mask = {},
-                            .result = allocate(count * 4)};
-  const cuda::ScanPlan plan = cuda::plan_scan(problem, gpu);
+  const scan::ScanProblem problem{.outer = sizes[0],
+                                  .length = sizes[1],
+                                  .inner = sizes[2],
+                                  .x = {.data = random_floats(count), .sizes = {count}},
+                                  .mask = {},
+                                  .result = allocate(count * 4)};
+  const scan::cuda::ScanPlan plan = scan::cuda::plan_scan(problem, gpu);
   void* const scratch = allocate(plan.scratch_bytes);
   const double time =
-      median_microseconds([&] { return cuda::scan(problem, plan, gpu, scratch, nullptr); });
+      median_microseconds([&] { return scan::cuda::scan(problem, plan, gpu, scratch, nullptr); });
   std::printf("regime %d, width %d: %.1f us, %.0f GB/s\n", static_cast<int>(plan.regime),
               plan.width, time, 8e-3 * static_cast<double>(count) / time);
 }
@@ -84,23 +84,23 @@ void time_matmul(const Gpu& gpu, const std::vector<int64_t>& sizes) {
   const int64_t m = sizes[0];
   const int64_t k = sizes[1];
   const int64_t n = sizes[2];
-  const MatmulProblem problem{.m = m,
-                              .n = n,
-                              .k = k,
-                              .a = {random_floats(m * k), k, 1},
-                              .b = {random_floats(k * n), n, 1},
-                              .c = {static_cast<float*>(allocate(m * n * 4)), n, 1}};
-  const auto plan = sizes.size() == 5
-                        ? cuda::lay_out(problem, gpu, false, static_cast<int>(sizes[3]), sizes[4])
-                        : cuda::plan_matmul(problem, gpu, false);
+  const matmul::MatmulProblem problem{.m = m,
+                                      .n = n,
+                                      .k = k,
+                                      .a = {random_floats(m * k), k, 1},
+                                      .b = {random_floats(k * n), n, 1},
+                                      .c = {static_cast<float*>(allocate(m * n * 4)), n, 1}};
+  const auto plan = sizes.size() == 5 ? matmul::cuda::lay_out(problem, gpu, false,
+                                                              static_cast<int>(sizes[3]), sizes[4])
+                                      : matmul::cuda::plan_matmul(problem, gpu, false);
   if (!plan || plan->copies_a) {
     std::fputs("kernel_bench: no plan reads these operands in place\n", stderr);
     std::exit(1);
   }
   void* const scratch = allocate(plan->scratch_bytes);
-  const MatmulProblem oriented = plan->transposed ? problem.transposed() : problem;
-  const double time =
-      median_microseconds([&] { return cuda::matmul(oriented, *plan, gpu, scratch, nullptr); });
+  const matmul::MatmulProblem oriented = plan->transposed ? problem.transposed() : problem;
+  const double time = median_microseconds(
+      [&] { return matmul::cuda::matmul(oriented, *plan, gpu, scratch, nullptr); });
   std::printf("tile %d, %d slices: %.1f us (estimated %.1f), %.0f TFLOP/s\n", plan->tile_columns,
               plan->slices, time, plan->microseconds, 2e-6 * static_cast<double>(m * n * k) / time);
 }
@@ -111,8 +111,8 @@ int main(int argc, char** argv) {
   const std::string_view kernel = argc > 1 ? argv[1] : "";
   std::vector<int64_t> sizes;
   for (int i = 2; i < argc; ++i) sizes.push_back(std::strtoll(argv[i], nullptr, 10));
-  const bool forced =
-      sizes.size() == 5 && (sizes[3] == cuda::kWideTile || sizes[3] == cuda::kNarrowTile);
+  const bool forced = sizes.size() == 5 && (sizes[3] == matmul::cuda::kWideTile ||
+                                            sizes[3] == matmul::cuda::kNarrowTile);
   const bool known =
       kernel == "scan" ? sizes.size() == 3 : kernel == "matmul" && (sizes.size() == 3 || forced);
   if (!known || std::ranges::min(sizes) < 1) {

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "cpp_tests/devices.h"
-#include "ops/common/route.h"
 
 namespace hotops::testing {
 

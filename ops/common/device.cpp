@@ -22,7 +22,7 @@ Gpu examine(c10::Device device) {
     C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, device.index()));
     return value;
   };
-  const bool has_kernels = cuda::runs_on_current_device();
+  const bool has_kernels = runs_on_current_device();
   const bool hopper = attribute(cudaDevAttrComputeCapabilityMajor) == 9;
   return {.sm_count = attribute(cudaDevAttrMultiProcessorCount),
           .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),

@@ -1,22 +1,23 @@
-// Which code serves a call.
+// Shows in the PyTorch profiler which code serves a call. Each family names its own routes, as
+// "hotops::FAMILY/ROUTE".
 #pragma once
 
 #include <ATen/record_function.h>
 
-namespace hotops::ops::routes {
+/// Why a call goes to stock. `hotops optimize` reports these.
+namespace hotops::ops::reasons {
 
-inline constexpr char kScanCpu[] = "hotops::scan/cpu";
-inline constexpr char kScanCuda[] = "hotops::scan/cuda";
-/// Stock operators mask or convert first; the scan itself then takes one of the routes above.
-inline constexpr char kScanConvert[] = "hotops::scan/convert";
-inline constexpr char kScanStock[] = "hotops::scan/stock";
-inline constexpr char kGateCpu[] = "hotops::gate/cpu";
-inline constexpr char kGateCuda[] = "hotops::gate/cuda";
-inline constexpr char kGateStock[] = "hotops::gate/stock";
-inline constexpr char kMatmulHopper[] = "hotops::matmul/hopper";
-inline constexpr char kMatmulStock[] = "hotops::matmul/stock";
+inline constexpr char kDevice[] = "device";  ///< The build has no kernel for this device.
+inline constexpr char kInput[] = "input";    ///< Nor for this dtype, layout or number of dims.
+inline constexpr char kSize[] = "size";      ///< Stock is as fast at this size.
+inline constexpr char kTf32[] = "tf32";      ///< The user allows TF32, which is faster still.
+inline constexpr char kSwitch[] = "switch";  ///< HOTOPS_TENSOR_CORES is "never".
 
-}  // namespace hotops::ops::routes
+}  // namespace hotops::ops::reasons
 
-/// Shows the rest of the scope in the PyTorch profiler under a route's name.
-#define HOTOPS_ROUTE(name) RECORD_FUNCTION(::hotops::ops::routes::name, {})
+/// Makes the rest of the scope a range with a route's name.
+#define HOTOPS_ROUTE(name) RECORD_FUNCTION(name, {})
+
+/// The same for a stock route. The range's one input is the reason, which is worked out only while
+/// something records.
+#define HOTOPS_STOCK_ROUTE(name, reason) RECORD_FUNCTION(name, {c10::IValue(reason)})

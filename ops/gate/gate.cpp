@@ -13,12 +13,13 @@
 #include "ops/common/route.h"
 #include "ops/common/tensors.h"
 #include "ops/gate/cpu/gate.h"
+#include "ops/gate/route.h"
 #include "ops/gate/stock.h"
 #if HOTOPS_WITH_CUDA
 #include "ops/gate/cuda/gate.h"
 #endif
 
-namespace hotops::ops {
+namespace hotops::ops::gate {
 namespace {
 
 using Inputs = std::initializer_list<const at::Tensor*>;
@@ -52,15 +53,15 @@ bool hides_layout(Inputs inputs) {
 
 void launch(const GateProblem& problem, const at::Tensor& result) {
   if (result.is_cpu()) {
-    HOTOPS_ROUTE(kGateCpu);
+    HOTOPS_ROUTE(routes::kCpu);
     for (int k = 0; k < result_count(problem.gate); ++k)
-      cpu::advise_huge_pages(problem.results[k], result.nbytes());
+      ops::cpu::advise_huge_pages(problem.results[k], result.nbytes());
     cpu::gate(problem);
   } else {
 #if HOTOPS_WITH_CUDA
-    HOTOPS_ROUTE(kGateCuda);
+    HOTOPS_ROUTE(routes::kCuda);
     const c10::DeviceGuard on_device(result.device());
-    check_launch(cuda::gate(problem, current_stream(result.device())), routes::kGateCuda);
+    check_launch(cuda::gate(problem, current_stream(result.device())), routes::kCuda);
 #endif
   }
 }
@@ -99,19 +100,19 @@ std::optional<Results> run(Gate gate, Inputs inputs, double beta = 1.0) {
 
 at::Tensor swish(const at::Tensor& x, double beta) {
   if (const auto results = run(Gate::kSwish, {&x}, beta)) return (*results)[0];
-  HOTOPS_ROUTE(kGateStock);
+  HOTOPS_ROUTE(routes::kStock);
   return stock::swish(x, beta);
 }
 
 at::Tensor swish_backward(const at::Tensor& grad, const at::Tensor& x, double beta) {
   if (const auto results = run(Gate::kSwishBackward, {&x, &grad}, beta)) return (*results)[0];
-  HOTOPS_ROUTE(kGateStock);
+  HOTOPS_ROUTE(routes::kStock);
   return stock::swish_backward(grad, x, beta);
 }
 
 at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up) {
   if (const auto results = run(Gate::kSwiglu, {&gate, &up})) return (*results)[0];
-  HOTOPS_ROUTE(kGateStock);
+  HOTOPS_ROUTE(routes::kStock);
   return swish(gate, 1.0).mul(up);
 }
 
@@ -119,8 +120,8 @@ std::tuple<at::Tensor, at::Tensor> swiglu_backward(const at::Tensor& grad, const
                                                    const at::Tensor& up) {
   if (const auto results = run(Gate::kSwigluBackward, {&gate, &up, &grad}))
     return {(*results)[0], (*results)[1]};
-  HOTOPS_ROUTE(kGateStock);
+  HOTOPS_ROUTE(routes::kStock);
   return stock::swiglu_backward(grad, gate, up);
 }
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::gate

@@ -6,7 +6,7 @@
 
 #include <tuple>
 
-namespace hotops::ops {
+namespace hotops::ops::gate {
 
 /// x * sigmoid(beta * x)
 at::Tensor swish(const at::Tensor& x, double beta);
@@ -21,4 +21,4 @@ at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up);
 std::tuple<at::Tensor, at::Tensor> swiglu_backward(const at::Tensor& grad, const at::Tensor& gate,
                                                    const at::Tensor& up);
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::gate

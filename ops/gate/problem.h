@@ -6,7 +6,7 @@
 
 #include "ops/common/operand.h"
 
-namespace hotops::ops {
+namespace hotops::ops::gate {
 
 enum class Gate : uint8_t {
   kSwish,           ///< (x) -> y
@@ -30,4 +30,4 @@ struct GateProblem {
   std::array<void*, 2> results{};
 };
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::gate

@@ -4,7 +4,7 @@
 #include <ATen/ops/rsub.h>
 #include <ATen/ops/silu.h>
 
-namespace hotops::ops::stock {
+namespace hotops::ops::gate::stock {
 namespace {
 
 /// The derivative of swish, for real x.
@@ -34,4 +34,4 @@ std::tuple<at::Tensor, at::Tensor> swiglu_backward(const at::Tensor& grad, const
   return {dgate, at::empty_like(dgate).copy_(swish(gate, 1.0).mul(grad))};
 }
 
-}  // namespace hotops::ops::stock
+}  // namespace hotops::ops::gate::stock

@@ -5,7 +5,7 @@
 
 #include <tuple>
 
-namespace hotops::ops::stock {
+namespace hotops::ops::gate::stock {
 
 at::Tensor swish(const at::Tensor& x, double beta);
 
@@ -16,4 +16,4 @@ at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up);
 std::tuple<at::Tensor, at::Tensor> swiglu_backward(const at::Tensor& grad, const at::Tensor& gate,
                                                    const at::Tensor& up);
 
-}  // namespace hotops::ops::stock
+}  // namespace hotops::ops::gate::stock

@@ -6,11 +6,12 @@
 #include "ops/common/device.h"
 #include "ops/common/integers.h"
 #include "ops/common/route.h"
+#include "ops/matmul/route.h"
 #if HOTOPS_WITH_HOPPER
 #include "ops/matmul/cuda/matmul.h"
 #endif
 
-namespace hotops::ops {
+namespace hotops::ops::matmul {
 namespace {
 
 /// A copy with aligned lines that keeps the denser dim contiguous, so that it transposes nothing.
@@ -32,7 +33,7 @@ Matrix<const float> view_of(const at::Tensor& matrix) {
 at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                          Activation activation, const cuda::MatmulPlan& plan,
                          [[maybe_unused]] void* own_scratch) {
-  HOTOPS_ROUTE(kMatmulHopper);
+  HOTOPS_ROUTE(routes::kHopper);
   TORCH_INTERNAL_ASSERT(gpu_of(a.device()).has_hopper_kernels);
   const c10::DeviceGuard on_device(a.device());
   at::Tensor result = at::empty({a.size(0), b.size(1)}, a.options());
@@ -53,9 +54,9 @@ at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Ten
       result.storage().allocator()->allocate(own_scratch ? 0 : plan.scratch_bytes);
   check_launch(cuda::matmul(problem, plan, gpu_of(a.device()),
                             own_scratch ? own_scratch : scratch.get(), current_stream(a.device())),
-               routes::kMatmulHopper);
+               routes::kHopper);
 #endif
   return result;
 }
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::matmul

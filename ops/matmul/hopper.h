@@ -6,7 +6,7 @@
 #include "ops/matmul/cuda/plan.h"
 #include "ops/matmul/problem.h"
 
-namespace hotops::ops {
+namespace hotops::ops::matmul {
 
 Matrix<const float> view_of(const at::Tensor& matrix);
 
@@ -16,4 +16,4 @@ at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Ten
                          Activation activation, const cuda::MatmulPlan& plan,
                          void* own_scratch = nullptr);
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::matmul

@@ -12,7 +12,7 @@
 #include "ops/matmul/route.h"
 #include "ops/matmul/stock.h"
 
-namespace hotops::ops {
+namespace hotops::ops::matmul {
 namespace {
 
 bool is_fp32_on(c10::Device device, const at::Tensor& tensor) {
@@ -72,7 +72,7 @@ std::optional<at::Tensor> try_hopper(const at::Tensor& a, const at::Tensor& b,
 
 /// Stock's swish is two passes, and slower than the `silu` that a model may have had in its place.
 at::Tensor activate(const at::Tensor& x, Activation activation) {
-  return activation == Activation::kSwish ? swish(x, 1.0) : stock::activate(x, activation);
+  return activation == Activation::kSwish ? gate::swish(x, 1.0) : stock::activate(x, activation);
 }
 
 /// As `try_hopper`, for any bias.
@@ -92,7 +92,7 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<
                   Activation activation) {
   if (auto result = try_with_bias(a, b, bias.value_or(at::Tensor()), activation))
     return *std::move(result);
-  HOTOPS_ROUTE(kMatmulStock);
+  HOTOPS_ROUTE(routes::kStock);
   return activate(stock::matmul(a, b, bias, Activation::kNone), activation);
 }
 
@@ -108,8 +108,8 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
     if (auto result = takes_bias ? try_with_bias(x, b, addend, activation) : std::nullopt)
       return *std::move(result);
   }
-  HOTOPS_ROUTE(kMatmulStock);
+  HOTOPS_ROUTE(routes::kStock);
   return activate(stock::linear(x, weight, bias, Activation::kNone), activation);
 }
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::matmul

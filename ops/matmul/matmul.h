@@ -6,9 +6,9 @@
 
 #include <optional>
 
-#include "ops/matmul/activation.h"
+#include "ops/common/activation.h"
 
-namespace hotops::ops {
+namespace hotops::ops::matmul {
 
 /// activation(a @ b + bias)
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& bias,
@@ -18,4 +18,4 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias, Activation activation);
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::matmul

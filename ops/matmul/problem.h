@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "ops/matmul/activation.h"
+#include "ops/common/activation.h"
 
-namespace hotops::ops {
+namespace hotops::ops::matmul {
 
 template <class T>
 struct Matrix {
@@ -39,4 +39,4 @@ struct MatmulProblem {
   }
 };
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::matmul

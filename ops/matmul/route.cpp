@@ -1,6 +1,6 @@
 #include "ops/matmul/route.h"
 
-namespace hotops::ops {
+namespace hotops::ops::matmul {
 namespace {
 
 /// The model's estimate is off by up to this factor, and a tie goes to stock.
@@ -18,4 +18,4 @@ std::optional<cuda::MatmulPlan> choose_route(const MatmulCall& call) {
   return plan && plan->microseconds * kMargin < stock ? plan : std::nullopt;
 }
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::matmul

@@ -7,7 +7,12 @@
 #include "ops/matmul/cuda/plan.h"
 #include "ops/matmul/problem.h"
 
-namespace hotops::ops {
+namespace hotops::ops::matmul {
+
+namespace routes {
+inline constexpr char kHopper[] = "hotops::matmul/hopper";
+inline constexpr char kStock[] = "hotops::matmul/stock";
+}  // namespace routes
 
 /// An FP32 product on a GPU.
 struct MatmulCall {
@@ -20,4 +25,4 @@ struct MatmulCall {
 /// The plan for the Hopper route, or none if the product is stock's to make.
 std::optional<cuda::MatmulPlan> choose_route(const MatmulCall& call);
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::matmul

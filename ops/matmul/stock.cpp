@@ -5,12 +5,12 @@
 
 #include "ops/gate/stock.h"
 
-namespace hotops::ops::stock {
+namespace hotops::ops::matmul::stock {
 
 at::Tensor activate(const at::Tensor& x, Activation activation) {
   switch (activation) {
     case Activation::kSwish:
-      return swish(x, 1.0);
+      return gate::stock::swish(x, 1.0);
     case Activation::kRelu:
       return x.relu();
     case Activation::kGelu:
@@ -34,4 +34,4 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
   return activate(at::linear(x, weight, bias), activation);
 }
 
-}  // namespace hotops::ops::stock
+}  // namespace hotops::ops::matmul::stock

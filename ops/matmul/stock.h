@@ -5,9 +5,9 @@
 
 #include <optional>
 
-#include "ops/matmul/activation.h"
+#include "ops/common/activation.h"
 
-namespace hotops::ops::stock {
+namespace hotops::ops::matmul::stock {
 
 at::Tensor activate(const at::Tensor& x, Activation activation);
 
@@ -17,4 +17,4 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias, Activation activation);
 
-}  // namespace hotops::ops::stock
+}  // namespace hotops::ops::matmul::stock

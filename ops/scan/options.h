@@ -4,7 +4,7 @@
 
 #include <optional>
 
-namespace hotops::ops {
+namespace hotops::ops::scan {
 
 /// The keyword arguments of `cumsum` and `masked_cumsum`.
 struct ScanOptions {
@@ -14,4 +14,4 @@ struct ScanOptions {
   bool drop_masked = false;
 };
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::scan

@@ -5,7 +5,7 @@
 
 #include "ops/common/operand.h"
 
-namespace hotops::ops {
+namespace hotops::ops::scan {
 
 enum class MaskPlace : uint8_t { kNone, kBeforeScan, kAfterScan };
 
@@ -30,4 +30,4 @@ struct ScanProblem {
   bool turned = false;  ///< GPU only: the result is stored as (outer, inner, length).
 };
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::scan

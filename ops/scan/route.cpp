@@ -1,6 +1,6 @@
 #include "ops/scan/route.h"
 
-namespace hotops::ops {
+namespace hotops::ops::scan {
 namespace {
 
 bool is_byte(Dtype dtype) { return size_of(dtype) == 1; }
@@ -26,4 +26,4 @@ ScanRoute choose_route(const ScanCall& call) {
   return fused ? ScanRoute::kFused : ScanRoute::kConvertFirst;
 }
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::scan

@@ -7,7 +7,15 @@
 #include "ops/common/gpu.h"
 #include "ops/scan/problem.h"
 
-namespace hotops::ops {
+namespace hotops::ops::scan {
+
+namespace routes {
+inline constexpr char kCpu[] = "hotops::scan/cpu";
+inline constexpr char kCuda[] = "hotops::scan/cuda";
+/// Stock operators mask or convert first; the scan itself then takes one of the routes above.
+inline constexpr char kConvert[] = "hotops::scan/convert";
+inline constexpr char kStock[] = "hotops::scan/stock";
+}  // namespace routes
 
 enum class ScanRoute : uint8_t { kFused, kConvertFirst, kStock };
 
@@ -25,4 +33,4 @@ struct ScanCall {
 
 ScanRoute choose_route(const ScanCall& call);
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::scan

@@ -18,7 +18,7 @@
 #include "ops/scan/cuda/scan.h"
 #endif
 
-namespace hotops::ops {
+namespace hotops::ops::scan {
 namespace {
 
 /// One call, worked out as far as its route.
@@ -71,7 +71,7 @@ class Scan {
 
   at::Tensor allocate() const {
     at::Tensor result = at::empty(sizes_, x_.options().dtype(dtype_));
-    if (result.is_cpu()) cpu::advise_huge_pages(result.mutable_data_ptr(), result.nbytes());
+    if (result.is_cpu()) ops::cpu::advise_huge_pages(result.mutable_data_ptr(), result.nbytes());
     return result;
   }
 
@@ -85,11 +85,11 @@ class Scan {
   at::Tensor run(at::Tensor result) {
     problem_.result = result.mutable_data_ptr();
     if (result.is_cpu()) {
-      HOTOPS_ROUTE(kScanCpu);
+      HOTOPS_ROUTE(routes::kCpu);
       cpu::scan(problem_);
     } else {
 #if HOTOPS_WITH_CUDA
-      HOTOPS_ROUTE(kScanCuda);
+      HOTOPS_ROUTE(routes::kCuda);
       const c10::Device device = result.device();
       const c10::DeviceGuard on_device(device);
       c10::DataPtr scratch;
@@ -97,7 +97,7 @@ class Scan {
         scratch = result.storage().allocator()->allocate(plan_.scratch_bytes);
       check_launch(
           cuda::scan(problem_, plan_, gpu_of(device), scratch.get(), current_stream(device)),
-          routes::kScanCuda);
+          routes::kCuda);
 #endif
     }
     return result;
@@ -143,13 +143,13 @@ at::Tensor unmasked(const at::Tensor& x, bool is_temporary, int64_t dim,
   if (scan.route() == ScanRoute::kFused)
     return scan.run(is_temporary ? scan.reuse_or_allocate() : scan.allocate());
   if (scan.route() == ScanRoute::kConvertFirst) {
-    HOTOPS_ROUTE(kScanConvert);
+    HOTOPS_ROUTE(routes::kConvert);
     const at::Tensor converted = scan.allocate().copy_(x);
     ScanOptions same_dtype = options;
     same_dtype.dtype = converted.scalar_type();
     return Scan(converted, converted, MaskPlace::kNone, dim, same_dtype).run(converted);
   }
-  HOTOPS_ROUTE(kScanStock);
+  HOTOPS_ROUTE(routes::kStock);
   return stock::cumsum(x, dim, options);
 }
 
@@ -164,14 +164,14 @@ at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t di
   Scan scan(x, mask, MaskPlace::kBeforeScan, dim, options);
   if (scan.route() == ScanRoute::kFused) return scan.run(scan.allocate());
   if (scan.route() == ScanRoute::kStock) {
-    HOTOPS_ROUTE(kScanStock);
+    HOTOPS_ROUTE(routes::kStock);
     return stock::masked_cumsum(x, mask, dim, options);
   }
   if (!options.drop_masked) {  // A product does not say which of its factors is the mask.
     Scan swapped(mask, x, MaskPlace::kBeforeScan, dim, options);
     if (swapped.route() == ScanRoute::kFused) return swapped.run(swapped.allocate());
   }
-  HOTOPS_ROUTE(kScanConvert);
+  HOTOPS_ROUTE(routes::kConvert);
   return unmasked(stock::apply_mask(x, mask, options.drop_masked), /*is_temporary=*/true, dim,
                   options);
 }
@@ -183,4 +183,4 @@ at::Tensor cumsum_then_mask(const at::Tensor& x, const at::Tensor& mask, int64_t
   return stock::apply_mask(cumsum(x, dim, options), mask, options.drop_masked).contiguous();
 }
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::scan

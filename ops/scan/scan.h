@@ -6,7 +6,7 @@
 
 #include "ops/scan/options.h"
 
-namespace hotops::ops {
+namespace hotops::ops::scan {
 
 at::Tensor cumsum(const at::Tensor& x, int64_t dim, const ScanOptions& options);
 
@@ -19,4 +19,4 @@ at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t di
 at::Tensor cumsum_then_mask(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                             const ScanOptions& options);
 
-}  // namespace hotops::ops
+}  // namespace hotops::ops::scan

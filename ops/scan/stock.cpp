@@ -3,7 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros_like.h>
 
-namespace hotops::ops::stock {
+namespace hotops::ops::scan::stock {
 namespace {
 
 /// Moves every line one step along `dim` and starts it with zero.
@@ -35,4 +35,4 @@ at::Tensor cumsum_then_mask(const at::Tensor& x, const at::Tensor& mask, int64_t
   return apply_mask(cumsum(x, dim, options), mask, options.drop_masked).contiguous();
 }
 
-}  // namespace hotops::ops::stock
+}  // namespace hotops::ops::scan::stock

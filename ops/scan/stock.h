@@ -5,7 +5,7 @@
 
 #include "ops/scan/options.h"
 
-namespace hotops::ops::stock {
+namespace hotops::ops::scan::stock {
 
 /// x * mask, or with `drop_masked`, x.masked_fill(mask == 0, 0).
 at::Tensor apply_mask(const at::Tensor& x, const at::Tensor& mask, bool drop_masked);
@@ -16,4 +16,4 @@ at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t di
 at::Tensor cumsum_then_mask(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                             const ScanOptions& options);
 
-}  // namespace hotops::ops::stock
+}  // namespace hotops::ops::scan::stock

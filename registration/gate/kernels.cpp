@@ -8,12 +8,12 @@
 namespace hotops::registration {
 
 void add_gate_kernels(torch::Library& library) {
-  Swish::define(library, "(Tensor x, float beta=1.0) -> Tensor", ops::swish, Swish::stock);
+  Swish::define(library, "(Tensor x, float beta=1.0) -> Tensor", ops::gate::swish, Swish::stock);
   SwishBackward::define(library, "(Tensor grad, Tensor x, float beta) -> Tensor",
-                        ops::swish_backward, SwishBackward::stock);
-  Swiglu::define(library, "(Tensor gate, Tensor up) -> Tensor", ops::swiglu, Swiglu::stock);
+                        ops::gate::swish_backward, SwishBackward::stock);
+  Swiglu::define(library, "(Tensor gate, Tensor up) -> Tensor", ops::gate::swiglu, Swiglu::stock);
   SwigluBackward::define(library, "(Tensor grad, Tensor gate, Tensor up) -> (Tensor, Tensor)",
-                         ops::swiglu_backward, SwigluBackward::stock);
+                         ops::gate::swiglu_backward, SwigluBackward::stock);
 }
 
 }  // namespace hotops::registration

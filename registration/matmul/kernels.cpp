@@ -9,10 +9,10 @@ namespace hotops::registration {
 void add_product_kernels(torch::Library& library) {
   Matmul::define(library,
                  "(Tensor a, Tensor b, Tensor? bias=None, *, str activation=\"none\") -> Tensor",
-                 product_kernel<ops::matmul>, Matmul::stock);
+                 product_kernel<ops::matmul::matmul>, Matmul::stock);
   Linear::define(
       library, "(Tensor x, Tensor weight, Tensor? bias=None, *, str activation=\"none\") -> Tensor",
-      product_kernel<ops::linear>, Linear::stock);
+      product_kernel<ops::matmul::linear>, Linear::stock);
 
   // Autocast asks for a 16-bit product, which is stock's work, and stock knows what to cast.
   for (const auto key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA}) {

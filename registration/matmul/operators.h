@@ -20,7 +20,7 @@ Tensor product_kernel(const Tensor& a, const Tensor& b, const OptionalTensor& bi
 /// An activation as a step of its own, which autograd and vmap can see.
 inline Tensor activate(const Tensor& x, ops::Activation activation) {
   return activation == ops::Activation::kSwish ? Swish::call(x, 1.0)
-                                               : ops::stock::activate(x, activation);
+                                               : ops::matmul::stock::activate(x, activation);
 }
 
 /// `kDim` is the dim of the right operand that becomes the result's columns.
@@ -46,11 +46,11 @@ struct Product  // NOLINT(bugprone-crtp-constructor-accessibility): no object is
   }
 };
 
-struct Matmul : Product<Matmul, ops::stock::matmul, 1> {
+struct Matmul : Product<Matmul, ops::matmul::stock::matmul, 1> {
   static constexpr auto kName = "hotops::matmul";
 };
 
-struct Linear : Product<Linear, ops::stock::linear, 0> {
+struct Linear : Product<Linear, ops::matmul::stock::linear, 0> {
   static constexpr auto kName = "hotops::linear";
 };
 

@@ -8,19 +8,19 @@ namespace {
 
 class ScanFormulas : public Formulas {
  public:
-  ScanFormulas(int64_t dim, const ops::ScanOptions& options) : dim_(dim), forward_(options) {}
+  ScanFormulas(int64_t dim, const ops::scan::ScanOptions& options) : dim_(dim), forward_(options) {}
 
   std::string options() const override {
     return c10::str(dim_, forward_.reverse, forward_.exclusive, forward_.drop_masked);
   }
 
  protected:
-  ops::ScanOptions adjoint() const {
+  ops::scan::ScanOptions adjoint() const {
     return {std::nullopt, !forward_.reverse, forward_.exclusive, forward_.drop_masked};
   }
 
   int64_t dim_;
-  ops::ScanOptions forward_;
+  ops::scan::ScanOptions forward_;
 };
 
 struct CumsumFormulas final : ScanFormulas {
@@ -70,9 +70,9 @@ Tensor cumsum_autograd(c10::DispatchKeySet keys, const Tensor& x, int64_t dim, O
     return Cumsum::below_autograd(keys, x, dim, dtype, reverse, exclusive);
   };
   if (!any_wants_derivative(x)) return compute();
-  const ops::ScanOptions options{dtype, reverse, exclusive};
+  const ops::scan::ScanOptions options{dtype, reverse, exclusive};
   if (!all_real_and_strided(x) || !is_real_floating(dtype)) {
-    return ops::stock::cumsum(x, dim, options);
+    return ops::scan::stock::cumsum(x, dim, options);
   }
   return differentiate(std::make_shared<CumsumFormulas>(dim, options), {x}, compute);
 }
@@ -86,9 +86,9 @@ Tensor masked_cumsum_autograd(c10::DispatchKeySet keys, const Tensor& x, const T
   // A mask that only selects has no derivative.
   const Tensor factor = drop_masked && any_wants_derivative(mask) ? mask.detach() : mask;
   if (!any_wants_derivative(x, factor)) return compute();
-  const ops::ScanOptions options{dtype, reverse, exclusive, drop_masked};
+  const ops::scan::ScanOptions options{dtype, reverse, exclusive, drop_masked};
   if (!all_real_and_strided(x, mask) || !is_real_floating(dtype)) {
-    return ops::stock::masked_cumsum(x, mask, dim, options);
+    return ops::scan::stock::masked_cumsum(x, mask, dim, options);
   }
   return differentiate(std::make_shared<MaskedCumsumFormulas>(dim, options), {x, factor}, compute);
 }
@@ -98,8 +98,8 @@ Tensor cumsum_then_mask_autograd(c10::DispatchKeySet keys, const Tensor& x, cons
                                  int64_t dim, OptionalDtype dtype, bool reverse, bool exclusive,
                                  bool drop_masked) {
   if (any_wants_derivative(x, mask)) {
-    return ops::stock::apply_mask(Cumsum::call(x, dim, dtype, reverse, exclusive), mask,
-                                  drop_masked);
+    return ops::scan::stock::apply_mask(Cumsum::call(x, dim, dtype, reverse, exclusive), mask,
+                                        drop_masked);
   }
   return CumsumThenMask::below_autograd(keys, x, mask, dim, dtype, reverse, exclusive, drop_masked);
 }

@@ -9,29 +9,29 @@ namespace hotops::registration {
 namespace {
 
 // Direction and `exclusive` change no shape, and their slices would constrain symbolic lengths.
-Tensor cumsum_meta(const Tensor& x, int64_t dim, const ops::ScanOptions& options) {
-  return ops::stock::cumsum(x, dim, {.dtype = options.dtype});
+Tensor cumsum_meta(const Tensor& x, int64_t dim, const ops::scan::ScanOptions& options) {
+  return ops::scan::stock::cumsum(x, dim, {.dtype = options.dtype});
 }
 
 template <auto kStock>
 Tensor masked_meta(const Tensor& x, const Tensor& mask, int64_t dim,
-                   const ops::ScanOptions& options) {
+                   const ops::scan::ScanOptions& options) {
   return kStock(x, mask, dim, {.dtype = options.dtype, .drop_masked = options.drop_masked});
 }
 
 /// CUDA's autocast sums half and bfloat16 into float unless told otherwise. The CPU's does not.
-ops::ScanOptions autocast_options(at::ScalarType summed, ops::ScanOptions options) {
+ops::scan::ScanOptions autocast_options(at::ScalarType summed, ops::scan::ScanOptions options) {
   if (!options.dtype && at::isReducedFloatingType(summed)) options.dtype = at::kFloat;
   return options;
 }
 
-Tensor cumsum_autocast(const Tensor& x, int64_t dim, const ops::ScanOptions& options) {
+Tensor cumsum_autocast(const Tensor& x, int64_t dim, const ops::scan::ScanOptions& options) {
   const c10::impl::ExcludeDispatchKeyGuard guard(DispatchKey::AutocastCUDA);
   return Cumsum::with(x, dim, autocast_options(x.scalar_type(), options));
 }
 
 Tensor masked_cumsum_autocast(const Tensor& x, const Tensor& mask, int64_t dim,
-                              const ops::ScanOptions& options) {
+                              const ops::scan::ScanOptions& options) {
   const c10::impl::ExcludeDispatchKeyGuard guard(DispatchKey::AutocastCUDA);
   const auto summed = options.drop_masked ? x.scalar_type() : at::result_type(x, mask);
   return MaskedCumsum::with(x, mask, dim, autocast_options(summed, options));
@@ -46,11 +46,11 @@ void add_scan_kernels(torch::Library& library) {
   Cumsum::define(library,
                  "(Tensor x, int dim, *, ScalarType? dtype=None, bool reverse=False, "
                  "bool exclusive=False) -> Tensor",
-                 plain_kernel<ops::cumsum>, plain_kernel<cumsum_meta>);
-  MaskedCumsum::define(library, kMaskedSignature, masked_kernel<ops::masked_cumsum>,
-                       masked_kernel<masked_meta<ops::stock::masked_cumsum>>);
-  CumsumThenMask::define(library, kMaskedSignature, masked_kernel<ops::cumsum_then_mask>,
-                         masked_kernel<masked_meta<ops::stock::cumsum_then_mask>>);
+                 plain_kernel<ops::scan::cumsum>, plain_kernel<cumsum_meta>);
+  MaskedCumsum::define(library, kMaskedSignature, masked_kernel<ops::scan::masked_cumsum>,
+                       masked_kernel<masked_meta<ops::scan::stock::masked_cumsum>>);
+  CumsumThenMask::define(library, kMaskedSignature, masked_kernel<ops::scan::cumsum_then_mask>,
+                         masked_kernel<masked_meta<ops::scan::stock::cumsum_then_mask>>);
 
   Cumsum::add(library, DispatchKey::AutocastCUDA, plain_kernel<cumsum_autocast>);
   MaskedCumsum::add(library, DispatchKey::AutocastCUDA, masked_kernel<masked_cumsum_autocast>);

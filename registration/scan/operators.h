@@ -23,9 +23,9 @@ Tensor masked_kernel(const Tensor& x, const Tensor& mask, int64_t dim, OptionalD
 
 struct Cumsum : Operator<Cumsum, Tensor(const Tensor&, int64_t, OptionalDtype, bool, bool)> {
   static constexpr auto kName = "hotops::cumsum";
-  static constexpr auto stock = plain_kernel<ops::stock::cumsum>;
+  static constexpr auto stock = plain_kernel<ops::scan::stock::cumsum>;
 
-  static Tensor with(const Tensor& x, int64_t dim, const ops::ScanOptions& options) {
+  static Tensor with(const Tensor& x, int64_t dim, const ops::scan::ScanOptions& options) {
     return call(x, dim, options.dtype, options.reverse, options.exclusive);
   }
 };
@@ -34,7 +34,7 @@ template <class Op>
 struct MaskedScan  // NOLINT(bugprone-crtp-constructor-accessibility): no object is ever made.
     : Operator<Op, Tensor(const Tensor&, const Tensor&, int64_t, OptionalDtype, bool, bool, bool)> {
   static Tensor with(const Tensor& x, const Tensor& mask, int64_t dim,
-                     const ops::ScanOptions& options) {
+                     const ops::scan::ScanOptions& options) {
     return Op::call(x, mask, dim, options.dtype, options.reverse, options.exclusive,
                     options.drop_masked);
   }
@@ -42,13 +42,13 @@ struct MaskedScan  // NOLINT(bugprone-crtp-constructor-accessibility): no object
 
 struct MaskedCumsum : MaskedScan<MaskedCumsum> {
   static constexpr auto kName = "hotops::masked_cumsum";
-  static constexpr auto stock = masked_kernel<ops::stock::masked_cumsum>;
+  static constexpr auto stock = masked_kernel<ops::scan::stock::masked_cumsum>;
 };
 
 /// The backward pass of `masked_cumsum`.
 struct CumsumThenMask : MaskedScan<CumsumThenMask> {
   static constexpr auto kName = "hotops::_cumsum_then_mask";
-  static constexpr auto stock = masked_kernel<ops::stock::cumsum_then_mask>;
+  static constexpr auto stock = masked_kernel<ops::scan::stock::cumsum_then_mask>;
 };
 
 void add_scan_kernels(torch::Library& library);

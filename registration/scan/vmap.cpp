@@ -13,15 +13,15 @@ namespace {
 /// Counted from the end, a dim stays where it is when the batch goes in front.
 int64_t from_end(int64_t dim, int64_t rank) { return c10::maybe_wrap_dim(dim, rank) - rank; }
 
-Tensor cumsum_vmap(const Tensor& x, int64_t dim, const ops::ScanOptions& options) {
-  if (any_scalar(x)) return ops::stock::cumsum(x, dim, options);
+Tensor cumsum_vmap(const Tensor& x, int64_t dim, const ops::scan::ScanOptions& options) {
+  if (any_scalar(x)) return ops::scan::stock::cumsum(x, dim, options);
   Batch batch(x.dim());
   return batch.wrap(Cumsum::with(batch.unwrap(x), from_end(dim, x.dim()), options));
 }
 
 template <auto kStock, auto kScan>
 Tensor masked_vmap(const Tensor& x, const Tensor& mask, int64_t dim,
-                   const ops::ScanOptions& options) {
+                   const ops::scan::ScanOptions& options) {
   if (any_scalar(x, mask)) return kStock(x, mask, dim, options);
   const int64_t rank = std::max(x.dim(), mask.dim());
   Batch batch(rank);
@@ -30,7 +30,7 @@ Tensor masked_vmap(const Tensor& x, const Tensor& mask, int64_t dim,
 
 /// The helper wants x in the result's shape, which x lacks if only the mask is mapped.
 Tensor expand_cumsum_then_mask(const Tensor& x, const Tensor& mask, int64_t dim,
-                               const ops::ScanOptions& options) {
+                               const ops::scan::ScanOptions& options) {
   const auto shape = at::infer_size_symdimvector(x.sym_sizes(), mask.sym_sizes());
   return CumsumThenMask::with(x.expand_symint(shape), mask, dim, options);
 }
@@ -40,11 +40,12 @@ Tensor expand_cumsum_then_mask(const Tensor& x, const Tensor& mask, int64_t dim,
 void add_scan_vmap(torch::Library& library) {
   constexpr auto kKey = DispatchKey::FuncTorchBatched;
   Cumsum::add(library, kKey, plain_kernel<cumsum_vmap>);
-  MaskedCumsum::add(library, kKey,
-                    masked_kernel<masked_vmap<ops::stock::masked_cumsum, MaskedCumsum::with>>);
+  MaskedCumsum::add(
+      library, kKey,
+      masked_kernel<masked_vmap<ops::scan::stock::masked_cumsum, MaskedCumsum::with>>);
   CumsumThenMask::add(
       library, kKey,
-      masked_kernel<masked_vmap<ops::stock::cumsum_then_mask, expand_cumsum_then_mask>>);
+      masked_kernel<masked_vmap<ops::scan::stock::cumsum_then_mask, expand_cumsum_then_mask>>);
 }
 
 }  // namespace hotops::registration

@@ -1,10 +1,7 @@
 # AVX-512's vector width in portable code, so that every machine tests that width.
 hotops_add_isa(wide 64 -O1)
 
-hotops_add_test(
-  cpu_kernels_test
-  SOURCES engine_test.cpp gate_test.cpp scan_test.cpp system_test.cpp
-  LIBRARIES hotops_cpu hotops_cpu_wide)
+hotops_add_test(cpu_kernels_test SOURCES system_test.cpp LIBRARIES hotops_cpu hotops_cpu_wide)
 set_target_properties(cpu_kernels_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(cpu_kernels_test PRIVATE -O1 -Wno-psabi) # The references are hot.
 

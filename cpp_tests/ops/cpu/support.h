@@ -16,41 +16,43 @@
 #include <vector>
 
 #include "ops/common/cpu/isa.h"
-#include "ops/gate/cpu/kernels.h"
-#include "ops/scan/cpu/stages.h"
+#include "ops/common/operand.h"
 
 namespace hotops::ops::cpu {
 
-namespace wide {
-ChooseGateKernel gate_kernel;
-ChooseScanStages sum_stages;
-}  // namespace wide
-
-struct Build {
+/// One build of a function that chooses among inner loops.
+template <class Choose>
+struct BuildOf {
   std::string name;
   Isa needs;
-  ChooseGateKernel* gates = HOTOPS_FOR_ISA(needs, gate_kernel);
-  ChooseScanStages* sums = HOTOPS_FOR_ISA(needs, sum_stages);
+  Choose* choose;
+
+  friend void PrintTo(const BuildOf& build, std::ostream* out) { *out << build.name; }
 };
 
-inline void PrintTo(const Build& build, std::ostream* out) { *out << build.name; }
-
-class OnEachBuild : public ::testing::TestWithParam<Build> {
+template <class Choose>
+class OnEachBuild : public ::testing::TestWithParam<BuildOf<Choose>> {
  protected:
   void SetUp() override {
-    if (GetParam().needs > supported_isa()) GTEST_SKIP() << "this processor cannot run it";
+    if (this->GetParam().needs > supported_isa()) GTEST_SKIP() << "this processor cannot run it";
   }
 };
 
-/// Declares `Suite` for use with TEST_P.
-// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
-#define HOTOPS_BUILD_SUITE(Suite)                                                            \
-  using Suite = OnEachBuild;                                                                 \
-  INSTANTIATE_TEST_SUITE_P(                                                                  \
-      , Suite,                                                                               \
-      ::testing::Values(Build{"baseline", Isa::kBaseline}, Build{"avx2", Isa::kAvx2},        \
-                        Build{"avx512", Isa::kAvx512},                                       \
-                        Build{"wide", Isa::kBaseline, wide::gate_kernel, wide::sum_stages}), \
+/// Declares `Suite` for use with TEST_P, over the builds of `function`, and `Build` as its
+/// parameter.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define HOTOPS_BUILD_SUITE(Suite, Choose, function)                                            \
+  namespace wide {                                                                             \
+  Choose function;                                                                             \
+  }                                                                                            \
+  using Build = BuildOf<Choose>;                                                               \
+  using Suite = OnEachBuild<Choose>;                                                           \
+  INSTANTIATE_TEST_SUITE_P(                                                                    \
+      , Suite,                                                                                 \
+      ::testing::Values(Build{"baseline", Isa::kBaseline, baseline::function},                 \
+                        Build{"avx2", Isa::kAvx2, HOTOPS_FOR_ISA(Isa::kAvx2, function)},       \
+                        Build{"avx512", Isa::kAvx512, HOTOPS_FOR_ISA(Isa::kAvx512, function)}, \
+                        Build{"wide", Isa::kBaseline, wide::function}),                        \
       ::testing::PrintToStringParamName())
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -1,11 +1,13 @@
 # hotops_cpu: the CPU kernels. Planning, threads and strided reads are compiled once; the inner
 # loops are compiled once per instruction set.
 
-# Adds a build of the inner loops in the namespace hotops::ops::cpu::<isa>, as the object library
+add_library(hotops_cpu_loops INTERFACE)
+
+# Adds a build of the inner loops, each in a namespace that ends in cpu::<isa>, as the object library
 # hotops_cpu_<isa>. Further arguments are compiler flags.
 function(hotops_add_isa isa vector_bytes)
-  add_library(hotops_cpu_${isa} OBJECT "${PROJECT_SOURCE_DIR}/ops/gate/cpu/kernels.cpp"
-              "${PROJECT_SOURCE_DIR}/ops/scan/cpu/sum.cpp")
+  add_library(hotops_cpu_${isa} OBJECT)
+  target_link_libraries(hotops_cpu_${isa} PRIVATE hotops_cpu_loops)
   target_include_directories(hotops_cpu_${isa} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_definitions(hotops_cpu_${isa} PRIVATE HOTOPS_ISA=${isa}
                              HOTOPS_VECTOR_BYTES=${vector_bytes})
@@ -15,9 +17,7 @@ function(hotops_add_isa isa vector_bytes)
   set_target_properties(hotops_cpu_${isa} PROPERTIES CXX_VISIBILITY_PRESET hidden)
 endfunction()
 
-add_library(
-  hotops_cpu STATIC huge_pages.cpp isa.cpp reader.cpp threads.cpp ../../gate/cpu/gate.cpp
-  ../../scan/cpu/engine.cpp ../../scan/cpu/scan.cpp ../../scan/cpu/worker.cpp)
+add_library(hotops_cpu STATIC huge_pages.cpp isa.cpp reader.cpp threads.cpp)
 target_include_directories(hotops_cpu PUBLIC "${PROJECT_SOURCE_DIR}")
 # By flag: given the path of the system's libgomp, CMake warns that torch's own copy hides it. That
 # copy is the one to use, since its threads are torch's.

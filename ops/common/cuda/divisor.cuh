@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace hotops::ops::cuda {
+namespace hotops::ops {
 
 /// `Word` is uint32_t or uint64_t. The divisor and every dividend must leave its top bit clear.
 template <class Word>
@@ -37,4 +37,4 @@ struct Divisor {
   }
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops

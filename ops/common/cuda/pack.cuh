@@ -5,7 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
-namespace hotops::ops::cuda {
+namespace hotops::ops {
 
 inline constexpr int kPackBytes = 16;
 
@@ -82,4 +82,4 @@ class alignas(sizeof(T) * kSize < kPackBytes ? sizeof(T) * kSize : kPackBytes) P
   Word words_[kWords];
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops

@@ -1,6 +1,6 @@
 #include "ops/common/cuda/probe.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops {
 namespace {
 
 __global__ void probe_kernel() {}
@@ -13,4 +13,4 @@ bool runs_on_current_device() {
   return cudaGetLastError() == cudaSuccess;
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops

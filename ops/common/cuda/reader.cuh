@@ -11,7 +11,7 @@
 #include "ops/common/integers.h"
 #include "ops/common/operand.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops {
 
 /// A pack is named by the result's index of its first item, a multiple of its size. Items past the
 /// result's end repeat its last.
@@ -138,4 +138,4 @@ class Reader {
   int64_t strides_[Operand::kMaxDims] = {};
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops

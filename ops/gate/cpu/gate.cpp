@@ -8,7 +8,7 @@
 #include "ops/common/cpu/threads.h"
 #include "ops/common/integers.h"
 
-namespace hotops::ops::cpu {
+namespace hotops::ops::gate::cpu {
 namespace {
 
 void run_part(const GateProblem& problem, GateKernel* kernel, Range part) {
@@ -42,4 +42,4 @@ void gate(const GateProblem& problem, ChooseGateKernel* choose) {
   });
 }
 
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::gate::cpu

@@ -3,7 +3,7 @@
 #include "ops/gate/cpu/kernels.h"
 #include "ops/gate/problem.h"
 
-namespace hotops::ops::cpu {
+namespace hotops::ops::gate::cpu {
 
 /// An element's result depends on its inputs and the instruction set alone.
 void gate(const GateProblem& problem);
@@ -11,4 +11,4 @@ void gate(const GateProblem& problem);
 /// The same on a given build of the inner loops.
 void gate(const GateProblem& problem, ChooseGateKernel* choose);
 
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::gate::cpu

@@ -5,7 +5,7 @@
 #include "ops/common/cpu/upcoming.h"
 #include "ops/gate/cpu/exp.h"
 
-namespace hotops::ops::cpu::HOTOPS_ISA {
+namespace hotops::ops::gate::cpu::HOTOPS_ISA {
 namespace {
 
 template <class C>
@@ -74,4 +74,4 @@ GateKernel* gate_kernel(Gate gate, Dtype dtype) {
   });
 }
 
-}  // namespace hotops::ops::cpu::HOTOPS_ISA
+}  // namespace hotops::ops::gate::cpu::HOTOPS_ISA

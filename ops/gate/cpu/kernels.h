@@ -6,7 +6,9 @@
 #include "ops/common/cpu/isa.h"
 #include "ops/gate/problem.h"
 
-namespace hotops::ops::cpu {
+namespace hotops::ops::gate::cpu {
+
+using namespace ops::cpu;
 
 struct GateArrays {
   const void* inputs[3]{};
@@ -19,4 +21,4 @@ using ChooseGateKernel = GateKernel*(Gate gate, Dtype dtype);
 
 HOTOPS_DECLARE_PER_ISA(ChooseGateKernel, gate_kernel)
 
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::gate::cpu

@@ -10,7 +10,7 @@
 
 #include "ops/common/cuda/reader.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::gate::cuda {
 namespace {
 
 constexpr int kThreads = 128;
@@ -145,4 +145,4 @@ cudaError_t gate(const GateProblem& problem, cudaStream_t stream) {
   }
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::gate::cuda

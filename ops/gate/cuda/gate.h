@@ -4,9 +4,9 @@
 
 #include "ops/gate/problem.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::gate::cuda {
 
 /// One launch on `stream`.
 cudaError_t gate(const GateProblem& problem, cudaStream_t stream);
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::gate::cuda

@@ -12,7 +12,7 @@
 #include "ops/matmul/cuda/split.cuh"
 #include "ops/matmul/cuda/three_products.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 inline constexpr int kWarpgroupRows = 64;
 /// A chunk of a warpgroup's `a` arrives as two boxes, each 64 lines of one 128-byte swizzle.
@@ -148,4 +148,4 @@ struct Accumulator {
   }
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -6,7 +6,7 @@
 #include "ops/matmul/cuda/plan.h"
 #include "ops/matmul/problem.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 /// One chunk of one column of packed b, hi or lo: a row of the 128-byte swizzle.
 inline constexpr int kPackedRowBytes = kChunk * 2;
@@ -85,4 +85,4 @@ struct MatmulArguments {
   }
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -7,7 +7,7 @@
 #include "ops/matmul/cuda/accumulator.cuh"
 #include "ops/matmul/cuda/store.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 template <int kColumns>
 class Epilogue {
@@ -144,4 +144,4 @@ class Epilogue {
   int slice_;
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

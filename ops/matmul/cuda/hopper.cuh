@@ -8,7 +8,7 @@
 
 #include "ops/common/cuda/warp.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 namespace ptx = ::cuda::ptx;
 
@@ -153,4 +153,4 @@ __device__ inline void dmma(double (&d)[2], double a, double b) {
       : "d"(a), "d"(b));
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

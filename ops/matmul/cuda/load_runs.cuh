@@ -6,7 +6,7 @@
 
 #include "ops/matmul/problem.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 struct Run {
   const float* first;
@@ -42,4 +42,4 @@ __device__ void load_runs(float (&values)[kRuns][4], bool vectors, int64_t strid
   }
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -14,7 +14,7 @@
 #include "ops/matmul/cuda/reduce.cuh"
 #include "ops/matmul/cuda/repair.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 namespace {
 
 struct Shape {
@@ -134,4 +134,4 @@ cudaError_t matmul(const MatmulProblem& problem, const MatmulPlan& plan, const G
   return error == cudaSuccess && plan.slices > 1 ? reduce(args, stream) : error;
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

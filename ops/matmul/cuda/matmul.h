@@ -6,7 +6,7 @@
 #include "ops/matmul/cuda/plan.h"
 #include "ops/matmul/problem.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 /// Runs a product on a Hopper GPU. `problem` is already in the plan's terms: transposed if the plan
 /// says so, with an `a` that TMA can read. `scratch` holds `plan.scratch_bytes`, and it and the
@@ -14,4 +14,4 @@ namespace hotops::ops::cuda {
 cudaError_t matmul(const MatmulProblem& problem, const MatmulPlan& plan, const Gpu& gpu,
                    void* scratch, cudaStream_t stream);
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

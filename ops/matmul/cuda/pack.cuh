@@ -15,7 +15,7 @@
 #include "ops/matmul/cuda/load_runs.cuh"
 #include "ops/matmul/cuda/split.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 inline constexpr int kPackColumns = 16;
 inline constexpr int kPieceSteps = 8;  ///< Steps of K in 16 bytes of a plane: one thread's share.
@@ -156,4 +156,4 @@ __global__ void __launch_bounds__(kPackThreads, 2)
   }
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -4,7 +4,7 @@
 
 #include "ops/common/integers.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 namespace {
 
 // The cost model, in microseconds and bytes per microsecond. It is fitted on an H200, with the
@@ -135,4 +135,4 @@ double stock_microseconds(const MatmulProblem& p) {
   return kStockLaunch + std::max(flops / kStockFlopRate, bytes / kStockMemoryRate);
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -12,7 +12,7 @@
 #include "ops/common/gpu.h"
 #include "ops/matmul/problem.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 /// Steps of K that share a scale and a tensor-core accumulator. The tensor cores truncate as they
 /// add, and this many steps keep that below FP32's own rounding.
@@ -69,4 +69,4 @@ std::optional<MatmulPlan> plan_matmul(const MatmulProblem& problem, const Gpu& g
 /// A time that cuBLAS does not beat.
 double stock_microseconds(const MatmulProblem& problem);
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

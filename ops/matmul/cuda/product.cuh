@@ -15,7 +15,7 @@
 #include "ops/matmul/cuda/epilogue.cuh"
 #include "ops/matmul/cuda/ring.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 inline constexpr int kConsumers = kBlockRows / kWarpgroupRows;
 inline constexpr int kConsumerThreads = kConsumers * kWarpgroupSize;
@@ -202,4 +202,4 @@ __global__ void __launch_bounds__(kProductThreads, 1)
   ptx::barrier_cluster_wait();
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -4,12 +4,12 @@
 
 #include <cstdint>
 
+#include "ops/common/cuda/activate.cuh"
 #include "ops/common/cuda/divisor.cuh"
 #include "ops/common/cuda/pack.cuh"
-#include "ops/matmul/cuda/activate.cuh"
 #include "ops/matmul/cuda/arguments.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 inline constexpr int kReduceThreads = 256;
 
@@ -43,4 +43,4 @@ __global__ void __launch_bounds__(kReduceThreads)
   Quad::of([&](int i) { return sums[i]; }).write(p.c.data + first, count);
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

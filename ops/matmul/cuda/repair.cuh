@@ -8,7 +8,7 @@
 #include "ops/matmul/cuda/repair_patch.cuh"
 #include "ops/matmul/cuda/repair_tile.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 struct RepairShared {
   TileRepairShared tile;
@@ -55,4 +55,4 @@ __global__ void __launch_bounds__(kRepairThreads, 1)
   }
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

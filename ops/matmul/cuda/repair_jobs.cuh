@@ -10,7 +10,7 @@
 
 #include "ops/matmul/cuda/repair_region.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 struct RepairJob {
   uint32_t tile;
@@ -115,4 +115,4 @@ __device__ inline Region find_patch(const MatmulArguments& args, RepairJob job) 
   return Region(args, Tile(args.plan, job.tile), row * kPatch, column * kPatch);
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

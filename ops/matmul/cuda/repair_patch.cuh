@@ -6,7 +6,7 @@
 #include "ops/matmul/cuda/load_runs.cuh"
 #include "ops/matmul/cuda/repair_region.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 using PatchSums = double[kRepairWarps][2][kWarpSize];
 
@@ -59,4 +59,4 @@ __device__ inline void repair_patch(const MatmulArguments& args, const Region& p
   patch.finish(args, totals, lane / 4, lane % 4 * 2, /*down=*/false);
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

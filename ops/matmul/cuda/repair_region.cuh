@@ -3,11 +3,11 @@
 
 #include <cstdint>
 
-#include "ops/matmul/cuda/activate.cuh"
+#include "ops/common/cuda/activate.cuh"
 #include "ops/matmul/cuda/arguments.cuh"
 #include "ops/matmul/cuda/hopper.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 inline constexpr int kRepairThreads = 4 * kWarpgroupSize;
 inline constexpr int kRepairWarps = kRepairThreads / kWarpSize;
@@ -66,4 +66,4 @@ struct Region {
   int steps;
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

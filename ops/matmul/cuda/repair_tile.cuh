@@ -14,7 +14,7 @@
 #include "ops/matmul/cuda/split_tf32.cuh"
 #include "ops/matmul/cuda/three_products.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 inline constexpr int kRound = 32;
 
@@ -218,4 +218,4 @@ __device__ inline bool repair_tile(const MatmulArguments& args, const Region& ti
   return true;
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -5,7 +5,7 @@
 
 #include "ops/matmul/cuda/hopper.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 /// Both sides name a stage by its turn: how many came before it, modulo two laps.
 template <int kStages>
@@ -78,4 +78,4 @@ class Ring {
   uint64_t empty_[kStages];
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

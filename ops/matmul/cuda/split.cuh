@@ -16,7 +16,7 @@
 
 #include "ops/common/cuda/pack.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 inline constexpr uint32_t kFaintOctaves = 5;  ///< Faint is below 2^-5, once scaled.
 inline constexpr float kFaintError = 0x1p-25F;
@@ -58,4 +58,4 @@ __device__ inline void split(float first, float second, Scale scale, uint32_t& h
   lo = reinterpret<uint32_t>(low);
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

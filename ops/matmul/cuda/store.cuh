@@ -4,10 +4,10 @@
 
 #include <cstdint>
 
+#include "ops/common/cuda/activate.cuh"
 #include "ops/matmul/cuda/accumulator.cuh"
-#include "ops/matmul/cuda/activate.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 /// 8 rows of 32 columns, or 16 columns of 16 rows, with padding against bank conflicts.
 union alignas(16) WarpBuffer {
@@ -130,4 +130,4 @@ class WarpStore {
   int columns_;
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -5,7 +5,7 @@
 
 #include "ops/matmul/cuda/hopper.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::matmul::cuda {
 
 /// wgmma instructions along 128 bytes of K.
 inline constexpr int kMmaSteps = 4;
@@ -40,4 +40,4 @@ __device__ void await_products(float (&sums)[kCount]) {
   pin(sums);
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::matmul::cuda

@@ -15,7 +15,7 @@
 #include "ops/common/integers.h"
 #include "ops/scan/cpu/worker.h"
 
-namespace hotops::ops::cpu {
+namespace hotops::ops::scan::cpu {
 namespace {
 
 // Keeps the totals under 0.4% of a 16-bit result.
@@ -145,4 +145,4 @@ void run_scan(const ScanProblem& problem, const ScanStages& stages) {
   });
 }
 
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::scan::cpu

@@ -12,7 +12,7 @@
 #include "ops/scan/cpu/engine.h"
 #include "ops/scan/cpu/worker.h"
 
-namespace hotops::ops::cpu {
+namespace hotops::ops::scan::cpu {
 namespace {
 
 constexpr int64_t kBlockSide = 32;
@@ -98,4 +98,4 @@ void scan(const ScanProblem& problem, ChooseScanStages* choose) {
   run_scan(rest, choose(rest));
 }
 
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::scan::cpu

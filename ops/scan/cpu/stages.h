@@ -15,7 +15,9 @@
 #include "ops/common/cpu/upcoming.h"
 #include "ops/scan/problem.h"
 
-namespace hotops::ops::cpu {
+namespace hotops::ops::scan::cpu {
+
+using namespace ops::cpu;
 
 /// Stages may read and write this many bytes on either side of an array of values.
 constexpr int64_t kValuePadding = 128;
@@ -51,4 +53,4 @@ using ChooseScanStages = ScanStages(const ScanProblem& problem);
 
 HOTOPS_DECLARE_PER_ISA(ChooseScanStages, sum_stages)
 
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::scan::cpu

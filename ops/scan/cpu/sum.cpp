@@ -7,7 +7,7 @@
 #include "ops/scan/cpu/stages.h"
 #include "ops/scan/cpu/sweep.h"
 
-namespace hotops::ops::cpu::HOTOPS_ISA {
+namespace hotops::ops::scan::cpu::HOTOPS_ISA {
 namespace {
 
 template <class Number>
@@ -104,4 +104,4 @@ ScanStages sum_stages(const ScanProblem& problem) {
   });
 }
 
-}  // namespace hotops::ops::cpu::HOTOPS_ISA
+}  // namespace hotops::ops::scan::cpu::HOTOPS_ISA

@@ -16,7 +16,9 @@
 #include "ops/common/cpu/simd.h"
 #include "ops/scan/cpu/stages.h"
 
-namespace hotops::ops::cpu::HOTOPS_ISA {
+namespace hotops::ops::scan::cpu::HOTOPS_ISA {
+
+using namespace ops::cpu::HOTOPS_ISA;
 
 static_assert(2 * kVectorBytes <= kValuePadding, "a vector of floats becomes two of doubles");
 
@@ -152,4 +154,4 @@ ScanStages combining_stages(const ScanProblem& problem) {
   return stages;
 }
 
-}  // namespace hotops::ops::cpu::HOTOPS_ISA
+}  // namespace hotops::ops::scan::cpu::HOTOPS_ISA

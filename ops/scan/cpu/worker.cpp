@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace hotops::ops::cpu {
+namespace hotops::ops::scan::cpu {
 
 Values::Values(int64_t bytes) {
   constexpr size_t kCacheLine = 64;
@@ -95,4 +95,4 @@ void Worker::run_tile(int64_t start, int64_t next, Sweep sweep, bool write) {
   }
 }
 
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::scan::cpu

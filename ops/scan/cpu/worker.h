@@ -10,7 +10,7 @@
 #include "ops/scan/cpu/stages.h"
 #include "ops/scan/problem.h"
 
-namespace hotops::ops::cpu {
+namespace hotops::ops::scan::cpu {
 
 /// An uninitialized array of values, with the padding that stages need.
 class Values {
@@ -67,4 +67,4 @@ class Worker {
   alignas(64) std::byte out_[kTileBytes + 2 * kValuePadding];
 };
 
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::scan::cpu

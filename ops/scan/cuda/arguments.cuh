@@ -8,7 +8,7 @@
 #include "ops/scan/cuda/plan.h"
 #include "ops/scan/problem.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 
 /// A problem and its plan, in the form that the kernel reads.
 struct ScanArguments {
@@ -69,4 +69,4 @@ struct ScanArguments {
   bool turned;
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

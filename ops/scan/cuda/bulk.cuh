@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-namespace hotops::ops::cuda::bulk {
+namespace hotops::ops::scan::cuda::bulk {
 
 #if __CUDA_ARCH__ >= 900
 inline constexpr bool kAvailable = true;
@@ -55,4 +55,4 @@ __device__ inline void store([[maybe_unused]] void* global, [[maybe_unused]] con
 
 #undef HOTOPS_IF_BULK
 
-}  // namespace hotops::ops::cuda::bulk
+}  // namespace hotops::ops::scan::cuda::bulk

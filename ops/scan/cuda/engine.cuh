@@ -12,7 +12,7 @@
 #include "ops/scan/cuda/look_back.cuh"
 #include "ops/scan/cuda/staging.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 
 template <class Policy>
 class TileScan {
@@ -231,4 +231,4 @@ __global__ void __launch_bounds__(kScanThreads, kResidentBlocks)
   }
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

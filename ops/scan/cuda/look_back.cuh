@@ -14,7 +14,7 @@
 
 #include "ops/scan/cuda/arguments.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 
 /// A value that is its own ready flag, so that posting needs no fence and reading one round trip.
 /// The scratch starts as all ones, which no posted word ever is.
@@ -176,4 +176,4 @@ class LookBack {
   uint32_t last_tile_;
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

@@ -5,7 +5,7 @@
 
 #include "ops/common/integers.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 namespace {
 
 /// Below this many columns, a thread per line would leave most of a warp idle.
@@ -169,4 +169,4 @@ ScanPlan plan_scan(const ScanProblem& problem, const Gpu& gpu) {
   return Planner(problem, gpu).choose();
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

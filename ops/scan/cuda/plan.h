@@ -10,7 +10,7 @@
 #include "ops/common/gpu.h"
 #include "ops/scan/problem.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 
 inline constexpr int kScanThreads = 256;
 
@@ -69,4 +69,4 @@ inline constexpr int kCounterBytes = 128;
 
 ScanPlan plan_scan(const ScanProblem& problem, const Gpu& gpu);
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

@@ -10,7 +10,7 @@
 
 #include "ops/common/cuda/pack.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 
 /// The engine asks only that `combine` be associative: it always passes the earlier value first.
 template <class T>
@@ -78,4 +78,4 @@ struct MaskedSum {
   }
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

@@ -5,7 +5,7 @@
 #include "ops/scan/cuda/engine.cuh"
 #include "ops/scan/cuda/policies.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 namespace {
 
 /// What a kernel may use without asking.
@@ -70,4 +70,4 @@ cudaError_t scan(const ScanProblem& problem, const ScanPlan& plan, const Gpu& gp
   return cudaGetLastError();
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

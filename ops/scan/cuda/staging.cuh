@@ -13,7 +13,7 @@
 #include "ops/scan/cuda/bulk.cuh"
 #include "ops/scan/cuda/tile.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 
 /// All threads of the block call each function together.
 template <class Policy>
@@ -199,4 +199,4 @@ class Staging {
   char* shared_;
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

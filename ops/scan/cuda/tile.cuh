@@ -9,7 +9,7 @@
 
 #include "ops/scan/cuda/arguments.cuh"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops::scan::cuda {
 
 struct Tile {
   /// Tiles of a span are numbered in the order of the scan. Past its end they have no rows.
@@ -130,4 +130,4 @@ struct Tile {
   int columns;
 };
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops::scan::cuda

@@ -4,10 +4,11 @@
 
 #include "cpp_tests/ops/cpu/support.h"
 
-namespace hotops::ops::cpu {
-namespace {
+namespace hotops::ops::scan::cpu {
 
-HOTOPS_BUILD_SUITE(CpuScan);
+HOTOPS_BUILD_SUITE(CpuScan, ChooseScanStages, sum_stages);
+
+namespace {
 
 using enum Dtype;
 using enum MaskPlace;
@@ -34,7 +35,7 @@ Array scanned(const Build& build, ScanProblem problem, const Array& x,
   problem.x = x.operand();
   if (mask != nullptr) problem.mask = mask->operand();
   problem.result = result.as();
-  scan(problem, build.sums);
+  scan(problem, build.choose);
   return result;
 }
 
@@ -146,7 +147,7 @@ TEST_P(CpuScan, IsExactAndHasTheSameBitsOnAnyNumberOfThreads) {
       Array in_place = x;
       problem.x = in_place.operand();
       problem.result = in_place.as();
-      scan(problem, GetParam().sums);
+      scan(problem, GetParam().choose);
       EXPECT_TRUE(in_place.same_bits(alone)) << count << " threads, in place";
     }
   }
@@ -229,4 +230,4 @@ TEST_P(CpuScan, WrapsIntegersAsTheirOwnTypeDoes) {
 }
 
 }  // namespace
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::scan::cpu

@@ -2,23 +2,15 @@
 
 #include <gtest/gtest.h>
 
-#include <cmath>
-#include <random>
-
-#include "ops/matmul/route.h"
+#include "cpp_tests/ops/plans.h"
 #include "ops/scan/cuda/plan.h"
 #include "ops/scan/route.h"
 
-namespace hotops::ops {
+namespace hotops::ops::scan {
 namespace {
 
-constexpr Gpu kH100{
-    .sm_count = 132, .shared_bytes = 232448, .has_kernels = true, .has_hopper_kernels = true};
-
-int64_t log_uniform(std::mt19937& random, double largest) {
-  return static_cast<int64_t>(
-      std::exp(std::uniform_real_distribution<>(0, std::log(largest))(random)));
-}
+using testing::kH100;
+using testing::log_uniform;
 
 ScanProblem scan_of(int64_t outer, int64_t length, int64_t inner, Dtype dtype = Dtype::kFloat) {
   return {.outer = outer,
@@ -28,11 +20,6 @@ ScanProblem scan_of(int64_t outer, int64_t length, int64_t inner, Dtype dtype = 
           .mask = {.dtype = Dtype::kBool},
           .result_dtype = dtype,
           .mask_place = MaskPlace::kBeforeScan};
-}
-
-MatmulCall product_of(int64_t m, int64_t k, int64_t n) {
-  return {.problem = {.m = m, .n = n, .k = k, .a = {nullptr, k, 1}, .b = {nullptr, n, 1}},
-          .gpu = kH100};
 }
 
 TEST(ScanRoutes, FollowTheDtypesAndTheDevice) {
@@ -110,48 +97,5 @@ TEST(ScanPlans, FitTheSmallestGpuWithoutAMask) {
   }
 }
 
-TEST(MatmulRoutes, LeaveSmallThinTf32AndOtherGpusToStock) {
-  EXPECT_TRUE(choose_route(product_of(16384, 2048, 768)));
-  EXPECT_FALSE(choose_route(product_of(256, 256, 256)));
-  EXPECT_FALSE(choose_route(product_of(8, 4096, 4096)));
-  EXPECT_FALSE(choose_route(product_of(16384, 4, 16384)));
-  MatmulCall call = product_of(4096, 4096, 4096);
-  call.allows_tf32 = true;
-  EXPECT_FALSE(choose_route(call));
-  call.allows_tf32 = call.gpu.has_hopper_kernels = false;
-  EXPECT_FALSE(choose_route(call));
-}
-
-TEST(MatmulPlans, StreamTheLargerOperandInPlace) {
-  MatmulCall weight_gradient = product_of(2048, 16384, 768);
-  weight_gradient.problem.a = {nullptr, 1, 2048};
-  for (const MatmulCall& call :
-       {product_of(16384, 2048, 768), weight_gradient, product_of(512, 4096, 4096)}) {
-    const auto plan = choose_route(call);
-    ASSERT_TRUE(plan);
-    EXPECT_EQ(plan->transposed, call.problem.n > call.problem.m);
-    EXPECT_FALSE(plan->copies_a);
-  }
-}
-
-TEST(MatmulPlans, KeepTheScratchAndSliceLimits) {
-  std::mt19937 random(2);
-  int planned = 0;
-  for (int trial = 0; trial < 20000; ++trial) {
-    const MatmulCall call = product_of(log_uniform(random, 65536), log_uniform(random, 16384),
-                                       log_uniform(random, 65536));
-    const auto plan = choose_route(call);
-    if (!plan) continue;
-    ++planned;
-    const MatmulProblem p = plan->transposed ? call.problem.transposed() : call.problem;
-    ASSERT_LE(plan->scratch_bytes + (plan->copies_a ? 4 * p.m * p.k : 0),
-              2 * 4 * (p.m + p.n) * p.k);
-    ASSERT_LE(plan->slice_chunks, cuda::kMaxSliceChunks);
-    ASSERT_LT((plan->slices - 1) * plan->slice_chunks, plan->chunks);
-    ASSERT_GE(int64_t{plan->slices} * plan->slice_chunks * cuda::kChunk, p.k);
-  }
-  EXPECT_GT(planned, 500);
-}
-
 }  // namespace
-}  // namespace hotops::ops
+}  // namespace hotops::ops::scan

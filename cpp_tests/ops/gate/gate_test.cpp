@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "cpp_tests/ops/support.h"
+#include "ops/gate/route.h"
 #include "ops/gate/stock.h"
 
 namespace hotops::testing {
@@ -14,7 +15,7 @@ namespace {
 HOTOPS_DEVICE_SUITE(Gates);
 
 Routes own_kernel(c10::Device device) {
-  return {device.is_cpu() ? ops::routes::kGateCpu : ops::routes::kGateCuda};
+  return {device.is_cpu() ? ops::gate::routes::kCpu : ops::gate::routes::kCuda};
 }
 
 at::Tensor wide(const at::Tensor& tensor) { return tensor.to(c10::kDouble); }
@@ -47,21 +48,22 @@ TEST_P(Gates, MatchFloat64InEveryDtypeAndLayout) {
     for (const at::Tensor& x : layouts(dtype, device())) {
       const at::Tensor grad = at::randn(x.sizes(), x.options());
       for (const double beta : {1.0, 1.702, -0.5}) {
-        const at::Tensor y = by_routes(own_kernel(device()), [&] { return ops::swish(x, beta); });
-        expect_rounded(y, ops::stock::swish(wide(x), beta));
-        EXPECT_EQ(y.strides(), ops::stock::swish(x, beta).strides());
-        expect_rounded(
-            by_routes(own_kernel(device()), [&] { return ops::swish_backward(grad, x, beta); }),
-            ops::stock::swish_backward(wide(grad), wide(x), beta));
+        const at::Tensor y =
+            by_routes(own_kernel(device()), [&] { return ops::gate::swish(x, beta); });
+        expect_rounded(y, ops::gate::stock::swish(wide(x), beta));
+        EXPECT_EQ(y.strides(), ops::gate::stock::swish(x, beta).strides());
+        expect_rounded(by_routes(own_kernel(device()),
+                                 [&] { return ops::gate::swish_backward(grad, x, beta); }),
+                       ops::gate::stock::swish_backward(wide(grad), wide(x), beta));
       }
-      expect_rounded(by_routes(own_kernel(device()), [&] { return ops::swiglu(x, *up); }),
-                     ops::stock::swiglu(wide(x), wide(*up)));
+      expect_rounded(by_routes(own_kernel(device()), [&] { return ops::gate::swiglu(x, *up); }),
+                     ops::gate::stock::swiglu(wide(x), wide(*up)));
       at::Tensor dgate;
       at::Tensor dup;
-      EXPECT_EQ(routes_of([&] { std::tie(dgate, dup) = ops::swiglu_backward(grad, x, *up); }),
+      EXPECT_EQ(routes_of([&] { std::tie(dgate, dup) = ops::gate::swiglu_backward(grad, x, *up); }),
                 own_kernel(device()));
       const auto [exact_dgate, exact_dup] =
-          ops::stock::swiglu_backward(wide(grad), wide(x), wide(*up));
+          ops::gate::stock::swiglu_backward(wide(grad), wide(x), wide(*up));
       expect_rounded(dgate, exact_dgate);
       expect_rounded(dup, exact_dup);
       ++up;
@@ -80,8 +82,8 @@ TEST_P(Gates, SwishIsWithinFourUlp) {
                                         at::device(device()).dtype(c10::kInt))
                                  .view(c10::kFloat);
     for (const at::Tensor& x : {sizes, -sizes}) {
-      const at::Tensor exact = ops::stock::swish(wide(x), 1);
-      const at::Tensor error = (wide(ops::swish(x, 1)) - exact).abs();
+      const at::Tensor exact = ops::gate::stock::swish(wide(x), 1);
+      const at::Tensor error = (wide(ops::gate::swish(x, 1)) - exact).abs();
       const at::Tensor ulp = (exact.abs().log2().floor().clamp_min(-126) - 23).exp2();
       worst_ulp = std::max(
           worst_ulp, (error / ulp).masked_fill(x.lt(-87), 0).nan_to_num(kInf).max().item<double>());
@@ -93,11 +95,12 @@ TEST_P(Gates, SwishIsWithinFourUlp) {
 
 TEST_P(Gates, SwishKeepsStocksSpecialValues) {
   for (const auto dtype : {c10::kHalf, c10::kBFloat16, c10::kFloat, c10::kDouble}) {
-    const at::Tensor y = ops::swish(floats({kInf, -kInf, kNan, -10000}, device()).to(dtype), 1);
+    const at::Tensor y =
+        ops::gate::swish(floats({kInf, -kInf, kNan, -10000}, device()).to(dtype), 1);
     EXPECT_TRUE(same(y, floats({kInf, kNan, kNan, 0}, device()).to(dtype)));
     EXPECT_TRUE(std::signbit(y[3].item<double>()));
     const at::Tensor x = floats({0, -100}, device()).to(dtype);
-    const at::Tensor slope = ops::swish_backward(x * 0 + 1, x, 1);
+    const at::Tensor slope = ops::gate::swish_backward(x * 0 + 1, x, 1);
     EXPECT_EQ(slope[0].item<double>(), 0.5);
     EXPECT_NEAR(slope[1].item<double>(), 0, 1e-35);
   }
@@ -105,27 +108,29 @@ TEST_P(Gates, SwishKeepsStocksSpecialValues) {
 
 TEST_P(Gates, IntegersGoToStock) {
   const at::Tensor x = floats({1, 2}, device()).to(c10::kLong);
-  const at::Tensor y = by_routes({ops::routes::kGateStock}, [&] { return ops::swish(x, 1); });
+  const at::Tensor y =
+      by_routes({ops::gate::routes::kStock}, [&] { return ops::gate::swish(x, 1); });
   EXPECT_TRUE(y.allclose(floats({0.7311F, 1.7616F}, device()), 0, 1e-4));
 }
 
 TEST_P(Gates, SwigluReadsTheHalvesOfOneTensor) {
   const auto halves = floats({0, 1, 2, 3, -1, 2, 4, 5}, device()).view({2, 4}).chunk(2, 1);
   const at::Tensor y =
-      by_routes(own_kernel(device()), [&] { return ops::swiglu(halves[0], halves[1]); });
+      by_routes(own_kernel(device()), [&] { return ops::gate::swiglu(halves[0], halves[1]); });
   EXPECT_TRUE(y.allclose(floats({0, 2.1932F, -1.0758F, 8.8080F}, device()).view({2, 2}), 0, 1e-4));
 }
 
 TEST_P(Gates, SwigluBroadcastsIntoStocksLayout) {
   const at::Tensor gate = at::randn({5, 9, 37}, device());
   const at::Tensor up = at::randn({9, 1}, device());
-  expect_rounded(by_routes(own_kernel(device()), [&] { return ops::swiglu(gate, up); }),
-                 ops::stock::swiglu(wide(gate), wide(up)));
+  expect_rounded(by_routes(own_kernel(device()), [&] { return ops::gate::swiglu(gate, up); }),
+                 ops::gate::stock::swiglu(wide(gate), wide(up)));
   const at::Tensor narrow = gate.as_strided({2, 1, 3, 1}, {3, 6, 1, 6});
   const at::Tensor permuted = gate.as_strided({2, 3, 3, 1}, {1, 2, 6, 1});
-  expect_rounded(ops::swiglu(narrow, permuted), ops::stock::swiglu(wide(narrow), wide(permuted)));
-  EXPECT_EQ(ops::swiglu(narrow, permuted).strides(),
-            ops::stock::swiglu(narrow, permuted).strides());
+  expect_rounded(ops::gate::swiglu(narrow, permuted),
+                 ops::gate::stock::swiglu(wide(narrow), wide(permuted)));
+  EXPECT_EQ(ops::gate::swiglu(narrow, permuted).strides(),
+            ops::gate::stock::swiglu(narrow, permuted).strides());
 }
 
 }  // namespace

@@ -5,10 +5,11 @@
 
 #include "cpp_tests/ops/cpu/support.h"
 
-namespace hotops::ops::cpu {
-namespace {
+namespace hotops::ops::gate::cpu {
 
-HOTOPS_BUILD_SUITE(CpuGate);
+HOTOPS_BUILD_SUITE(CpuGate, ChooseGateKernel, gate_kernel);
+
+namespace {
 
 using enum Gate;
 constexpr Gate kGates[] = {kSwish, kSwishBackward, kSwiglu, kSwigluBackward};
@@ -19,7 +20,7 @@ std::vector<Array> gated(const Build& build, Gate which, const std::vector<Array
   std::vector<Array> results(result_count(which), Array(inputs[0].operand().dtype, count));
   for (int i = 0; i < input_count(which); ++i) problem.inputs[i] = inputs[i].operand();
   for (int i = 0; i < result_count(which); ++i) problem.results[i] = results[i].as();
-  gate(problem, build.gates);
+  gate(problem, build.choose);
   return results;
 }
 
@@ -157,4 +158,4 @@ TEST_P(CpuGate, HasTheSameBitsAtAnyPositionAndOnAnyNumberOfThreads) {
 }
 
 }  // namespace
-}  // namespace hotops::ops::cpu
+}  // namespace hotops::ops::gate::cpu

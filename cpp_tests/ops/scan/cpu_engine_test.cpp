@@ -8,7 +8,7 @@
 #include "cpp_tests/ops/cpu/support.h"
 #include "ops/scan/cpu/sweep.h"
 
-namespace hotops::ops::cpu::recurrence {
+namespace hotops::ops::scan::cpu::recurrence {
 namespace {
 
 struct Affine {
@@ -79,4 +79,4 @@ TEST(CpuScanEngine, RunsALinearRecurrence) {
 }
 
 }  // namespace
-}  // namespace hotops::ops::cpu::recurrence
+}  // namespace hotops::ops::scan::cpu::recurrence

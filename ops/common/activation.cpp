@@ -1,4 +1,4 @@
-#include "ops/matmul/activation.h"
+#include "ops/common/activation.h"
 
 #include <c10/util/Exception.h>
 

@@ -15,6 +15,7 @@
 #include "cpp_tests/ops/support.h"
 #include "ops/common/device.h"
 #include "ops/matmul/hopper.h"
+#include "ops/matmul/route.h"
 #include "ops/matmul/stock.h"
 
 namespace hotops::testing {
@@ -39,16 +40,16 @@ class OnHopper : public OnGpu {
 
 at::Tensor exact_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {},
                          Activation activation = Activation::kNone) {
-  return ops::stock::matmul(a.to(c10::kDouble), b.to(c10::kDouble),
-                            bias.defined() ? std::optional(bias.to(c10::kDouble)) : std::nullopt,
-                            activation);
+  return ops::matmul::stock::matmul(
+      a.to(c10::kDouble), b.to(c10::kDouble),
+      bias.defined() ? std::optional(bias.to(c10::kDouble)) : std::nullopt, activation);
 }
 
 at::Tensor on_hopper(const at::Tensor& a, const at::Tensor& b,
                      const std::optional<at::Tensor>& bias = {},
                      Activation activation = Activation::kNone) {
-  return by_routes({ops::routes::kMatmulHopper},
-                   [&] { return ops::matmul(a, b, bias, activation); });
+  return by_routes({ops::matmul::routes::kHopper},
+                   [&] { return ops::matmul::matmul(a, b, bias, activation); });
 }
 
 struct Outcome {
@@ -57,9 +58,9 @@ struct Outcome {
 };
 
 Outcome run(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias, Activation activation,
-            const ops::cuda::MatmulPlan& plan) {
+            const ops::matmul::cuda::MatmulPlan& plan) {
   const at::Tensor scratch = a.new_full({plan.scratch_bytes / 4}, -1, c10::kInt);
-  Outcome outcome{ops::run_on_hopper(a, b, bias, activation, plan, scratch.data_ptr()), 0};
+  Outcome outcome{ops::matmul::run_on_hopper(a, b, bias, activation, plan, scratch.data_ptr()), 0};
   const at::Tensor flags = scratch.slice(0, plan.flags_offset / 4, plan.alarm_offset / 4).cpu();
   for (const int32_t word : std::span(flags.const_data_ptr<int32_t>(), flags.numel()))
     outcome.refused += std::popcount(static_cast<uint32_t>(word));
@@ -70,12 +71,16 @@ Outcome run(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias, Ac
 template <class Check>
 void for_each_plan(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                    Activation activation, const Check& check) {
-  const ops::MatmulProblem problem{
-      .m = a.size(0), .n = b.size(1), .k = a.size(1), .a = ops::view_of(a), .b = ops::view_of(b)};
+  const ops::matmul::MatmulProblem problem{.m = a.size(0),
+                                           .n = b.size(1),
+                                           .k = a.size(1),
+                                           .a = ops::matmul::view_of(a),
+                                           .b = ops::matmul::view_of(b)};
   for (const bool transposed : {false, true}) {
-    for (const int tile : {ops::cuda::kWideTile, ops::cuda::kNarrowTile}) {
+    for (const int tile : {ops::matmul::cuda::kWideTile, ops::matmul::cuda::kNarrowTile}) {
       for (const int slices : {1, 3}) {
-        auto plan = ops::cuda::lay_out(problem, ops::gpu_of(kGpu), transposed, tile, slices);
+        auto plan =
+            ops::matmul::cuda::lay_out(problem, ops::gpu_of(kGpu), transposed, tile, slices);
         for (const int patches_per_tile : {0, 1000}) {
           SCOPED_TRACE(c10::str(a.sizes(), a.strides(), " @ ", b.sizes(), b.strides(),
                                 " transposed ", transposed, " tile ", tile, " slices ", slices,
@@ -318,11 +323,12 @@ TEST_F(OnHopper, ServesBatchesBiasesAndLinear) {
                              exact_product(a, b, bias, Activation::kGelu)),
               1e-6);
   }
-  EXPECT_THROW(ops::linear(a, b.t(), at::randn({1, 1, 768}, kGpu), Activation::kNone), c10::Error);
+  EXPECT_THROW(ops::matmul::linear(a, b.t(), at::randn({1, 1, 768}, kGpu), Activation::kNone),
+               c10::Error);
   const at::Tensor x = a.flatten(0, 1);
   for (const at::Tensor& bias : {at::randn({768}, kGpu), at::randn({4096, 768}, kGpu)}) {
-    const at::Tensor y = by_routes({ops::routes::kMatmulHopper}, [&] {
-      return ops::linear(x, b.t().contiguous(), bias, Activation::kNone);
+    const at::Tensor y = by_routes({ops::matmul::routes::kHopper}, [&] {
+      return ops::matmul::linear(x, b.t().contiguous(), bias, Activation::kNone);
     });
     EXPECT_LE(relative_error(y, exact_product(x, b, bias)), 1e-6);
   }
@@ -350,8 +356,8 @@ TEST_F(OnHopper, IndexesMoreThanFourBillionResults) {
 TEST_F(OnHopper, AllowingTf32GivesStockTf32) {
   const at::Tensor a = at::randn({2048, 2048}, kGpu);
   at::globalContext().setFloat32MatmulPrecision("high");
-  EXPECT_TRUE(same(by_routes({ops::routes::kMatmulStock},
-                             [&] { return ops::matmul(a, a, {}, Activation::kNone); }),
+  EXPECT_TRUE(same(by_routes({ops::matmul::routes::kStock},
+                             [&] { return ops::matmul::matmul(a, a, {}, Activation::kNone); }),
                    a.matmul(a)));
   at::globalContext().setFloat32MatmulPrecision("highest");
 }
@@ -360,30 +366,30 @@ TEST_P(Products, SmallOnesAreStocks) {
   const at::Tensor a = at::randn({3, 17, 33}, device());
   const at::Tensor b = at::randn({33, 9}, device());
   const at::Tensor bias = at::randn({9}, device());
-  EXPECT_TRUE(same(by_routes({ops::routes::kMatmulStock},
-                             [&] { return ops::matmul(a, b, bias, Activation::kNone); }),
+  EXPECT_TRUE(same(by_routes({ops::matmul::routes::kStock},
+                             [&] { return ops::matmul::matmul(a, b, bias, Activation::kNone); }),
                    a.matmul(b) + bias));
   for (const Activation activation : kActivations) {
-    EXPECT_LE(relative_error(ops::linear(a, b.t(), bias, activation),
+    EXPECT_LE(relative_error(ops::matmul::linear(a, b.t(), bias, activation),
                              exact_product(a, b, bias, activation)),
               1e-6);
   }
 }
 
 TEST_P(Products, AnEmptyOneIsItsBias) {
-  const at::Tensor c = ops::matmul(at::zeros({2, 0}, device()), at::zeros({0, 2}, device()),
-                                   floats({1, 2}, device()), Activation::kNone);
+  const at::Tensor c = ops::matmul::matmul(at::zeros({2, 0}, device()), at::zeros({0, 2}, device()),
+                                           floats({1, 2}, device()), Activation::kNone);
   EXPECT_TRUE(same(c, floats({1, 2, 1, 2}, device()).view({2, 2})));
 }
 
 TEST_P(Products, BadArgumentsRaise) {
   const at::Tensor a = at::zeros({2048, 2048}, device());
-  EXPECT_THROW(ops::matmul(a, a.slice(0, 1), {}, Activation::kNone), c10::Error);
-  EXPECT_THROW(ops::matmul(a, a.to(c10::kDouble), {}, Activation::kNone), c10::Error);
-  EXPECT_THROW(ops::linear(a, a, at::zeros({3}, device()), Activation::kNone), c10::Error);
+  EXPECT_THROW(ops::matmul::matmul(a, a.slice(0, 1), {}, Activation::kNone), c10::Error);
+  EXPECT_THROW(ops::matmul::matmul(a, a.to(c10::kDouble), {}, Activation::kNone), c10::Error);
+  EXPECT_THROW(ops::matmul::linear(a, a, at::zeros({3}, device()), Activation::kNone), c10::Error);
   EXPECT_THROW(ops::parse_activation("tanh"), c10::ValueError);
   if (device().is_cuda()) {
-    EXPECT_THROW(ops::matmul(a, a.cpu(), {}, Activation::kNone), c10::Error);
+    EXPECT_THROW(ops::matmul::matmul(a, a.cpu(), {}, Activation::kNone), c10::Error);
   }
 }
 

@@ -1,9 +1,9 @@
 // The activations, in few instructions: unrolled over a tile, their length is their cost.
 #pragma once
 
-#include "ops/matmul/activation.h"
+#include "ops/common/activation.h"
 
-namespace hotops::ops::cuda {
+namespace hotops::ops {
 
 __device__ inline float power_of_two(float x) {
   float power;
@@ -59,4 +59,4 @@ __device__ void activate(float (&values)[kCount], Activation activation) {
   });
 }
 
-}  // namespace hotops::ops::cuda
+}  // namespace hotops::ops
