@@ -19,11 +19,11 @@ hotops_graphs_sources(
   measure/profile.cpp measure/timing.cpp model/call_spec.cpp model/libraries.cpp model/model.cpp
   model/package.cpp model/runtime.cpp model/script_source.cpp)
 hotops_graphs_sources(
-  torchscript model/script.cpp model/script_inspect.cpp model/script_method.cpp
-  tensor_files/torch_save.cpp)
+  torchscript model/precision.cpp model/script.cpp model/script_graph.cpp model/script_inspect.cpp
+  model/script_methods.cpp model/script_prepare.cpp tensor_files/torch_save.cpp)
 hotops_graphs_sources(
-  driver driver/bench.cpp driver/cli.cpp driver/command.cpp driver/console.cpp driver/doctor.cpp
-  driver/inspect.cpp driver/ops.cpp driver/run.cpp)
+  driver driver/bench.cpp driver/cli.cpp driver/command.cpp driver/console.cpp driver/diversion.cpp
+  driver/doctor.cpp driver/inspect.cpp driver/ops.cpp driver/run.cpp)
 
 hotops_graphs_sources(
   passes passes/calls.cpp passes/cumsum.cpp passes/effects.cpp passes/ir.cpp passes/linear.cpp

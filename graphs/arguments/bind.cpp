@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <map>
 
 #include "graphs/arguments/convert.h"
 #include "graphs/arguments/signature.h"
@@ -23,19 +22,6 @@ std::string name_in(const std::string& word) {
     return std::isalnum(c) || c == '_' || c == '.' || c > 127;
   };
   return name != word && std::ranges::all_of(name, fits) ? name : "";
-}
-
-/// A JSON literal or Python's word for one; other text stays a string, for `convert` to resolve.
-c10::IValue parse_literal(const std::string& text) {
-  const std::map<std::string, c10::IValue> python = {
-      {"True", true}, {"False", false}, {"None", {}}};
-  if (python.contains(text)) return python.at(text);
-  try {
-    return parse_json(text);
-  } catch (const InputError& error) {
-    if (text.find_first_of("[{\"") == 0) refuse(text.substr(0, 80), ": ", error.what());
-    return text;
-  }
 }
 
 /// Whether a parameter of this type takes a whole container like `value`.
@@ -57,22 +43,43 @@ bool takes_whole(const c10::Type& type, const c10::IValue& value) {
   }
 }
 
+bool fits_type(const c10::IValue& value, const c10::TypePtr& type) {
+  try {
+    convert({value}, type, "", at::kCPU);
+    return true;
+  } catch (const WrongArgument&) {
+    return false;
+  }
+}
+
+/// Whether a file's container is the argument of a parameter, rather than a series of arguments
+/// that begins there. For a List[Tensor], `(a, b)` is the argument, and `([a, b],)` is a series.
+bool is_one_argument(const c10::IValue& content, const c10::TypePtr& type) {
+  if (!takes_whole(*type, content)) return false;
+  const auto items = elements(content);
+  return !items || items->empty() || !fits_type(items->front(), type) || fits_type(content, type);
+}
+
 /// Named values take their parameters first; the others then fill the rest in order.
 class Binder {
  public:
-  explicit Binder(const c10::FunctionSchema& signature)
-      : signature_(signature), parameters_(signature.arguments()), slots_(parameters_.size()) {}
+  Binder(const c10::FunctionSchema& signature, FileObserver on_file)
+      : signature_(signature),
+        on_file_(std::move(on_file)),
+        parameters_(signature.arguments()),
+        slots_(parameters_.size()) {}
 
   void add_word(const std::string& word) {
-    if (const auto content = read_spelled_file(word)) return add_file(*content, word);
+    if (const auto content = read_spelled_file(word, {}, on_file_)) return add_file(*content, word);
     const std::string name = name_in(word);
     const std::string text = name.empty() ? word : word.substr(name.size() + 1);
-    const auto content = name.empty() ? std::nullopt : read_spelled_file(text);
+    const auto content = name.empty() ? std::nullopt : read_spelled_file(text, {}, on_file_);
     const Given given = content ? Given{*content} : Given{parse_literal(text), ""};
     name.empty() ? unnamed_.push_back({given, ""}) : place(name, given);
   }
 
   void add_json_file(const std::filesystem::path& path) {
+    if (on_file_) on_file_(path);
     const c10::IValue json = reading(path, [&] {
       const InputFile file(path);
       return parse_json(ByteStream(file).text(file.size(), "the JSON"));
@@ -97,7 +104,7 @@ class Binder {
     Arguments arguments;
     for (size_t i = 0; i < slots_.size(); ++i) {
       arguments.push_back(
-          convert(*slots_[i], parameters_[i].type(), parameters_[i].name(), device));
+          convert(*slots_[i], parameters_[i].type(), parameters_[i].name(), device, on_file_));
     }
     return arguments;
   }
@@ -137,7 +144,7 @@ class Binder {
     const auto slot = std::ranges::find_if(slots_, [](const auto& taken) { return !taken; });
     if (slot == slots_.end()) wrong_argument("there is no parameter left for ", describe(value));
     if (unnamed.file.empty() || !is_container(value) ||
-        takes_whole(*parameters_[slot - slots_.begin()].type(), value)) {
+        is_one_argument(value, parameters_[slot - slots_.begin()].type())) {
       *slot = unnamed.given;
       return;
     }
@@ -159,6 +166,7 @@ class Binder {
   }
 
   const c10::FunctionSchema& signature_;
+  FileObserver on_file_;
   const std::vector<c10::Argument>& parameters_;
   std::vector<std::optional<Given>> slots_;
   std::vector<Unnamed> unnamed_;
@@ -169,7 +177,7 @@ class Binder {
 Arguments bind_inputs(const Inputs& inputs, const c10::FunctionSchema& signature,
                       c10::Device device) {
   try {
-    Binder binder(signature);
+    Binder binder(signature, inputs.on_file);
     if (inputs.json_file) binder.add_json_file(*inputs.json_file);
     for (const std::string& word : inputs.words) binder.add_word(word);
     return binder.finish(device);

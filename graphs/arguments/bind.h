@@ -1,7 +1,9 @@
 // Decides which input goes to which parameter.
 #pragma once
 
-#include "hotops/model.h"
+#include <ATen/core/function_schema.h>
+
+#include "hotops/arguments.h"
 
 namespace hotops::graphs {
 

@@ -12,12 +12,33 @@
 #include "graphs/common/json.h"
 #include "graphs/common/text.h"
 #include "graphs/common/values.h"
+#include "graphs/tensor_files/formats.h"
 
 namespace hotops::graphs {
 namespace {
 
 using Converted = std::optional<c10::IValue>;  // Nothing if the value is not of the type.
 using Kind = c10::TypeKind;
+
+/// "x.0", for messages. Each element gets one, so a long key from a file is cut short.
+std::string part_name(const std::string& name, const c10::IValue& key) {
+  constexpr size_t kLongestName = 200;
+  return (name + "." + key_text(key)).substr(0, kLongestName);
+}
+
+/// A tensor that takes no memory, such as one of shape [10^12, 0], may still have many rows.
+void check_listed_size(const at::Tensor& tensor, const c10::Type& element,
+                       const std::string& name) {
+  auto count = static_cast<double>(tensor.size(0));
+  const c10::Type* type = &element;
+  for (int64_t dim = 1; dim < tensor.dim() && type->kind() == Kind::ListType; ++dim) {
+    count *= static_cast<double>(std::max<int64_t>(tensor.size(dim), 1));
+    type = type->containedType(0).get();
+  }
+  if (count <= kMaxUnfoldedValues) return;
+  refuse("'", name, "': as a list, ", describe(tensor), " is past the limit of ",
+         kMaxUnfoldedValues, " values");
+}
 
 bool is_real(const c10::IValue& value) { return value.isScalar() && !value.isComplexDouble(); }
 
@@ -33,7 +54,7 @@ void append_numbers(const c10::IValue& value, c10::IntArrayRef shape, const std:
                    describe(value));
   }
   for (size_t i = 0; i < rows->size(); ++i) {
-    append_numbers((*rows)[i], shape.slice(1), name + "." + std::to_string(i), numbers);
+    append_numbers((*rows)[i], shape.slice(1), part_name(name, static_cast<int64_t>(i)), numbers);
   }
 }
 
@@ -52,6 +73,7 @@ std::optional<at::Tensor> literal_tensor(const c10::IValue& value, const std::st
        row = row->empty() ? std::nullopt : elements(row->front())) {
     shape.push_back(std::ssize(*row));
   }
+  reading("'" + name + "'", [&] { return array_bytes(shape, sizeof(double)); });
   std::vector<c10::Scalar> numbers;
   append_numbers(value, shape, name, numbers);
   if (numbers.empty() || std::ranges::any_of(numbers, &c10::Scalar::isFloatingPoint)) {
@@ -86,17 +108,22 @@ Converted to_enum(const c10::IValue& value, const c10::EnumTypePtr& type) {
 
 class Converter {
  public:
-  Converter(std::optional<std::filesystem::path> folder, c10::Device device)
-      : folder_(std::move(folder)), device_(device) {}
+  Converter(std::optional<std::filesystem::path> folder, c10::Device device, FileObserver on_file)
+      : folder_(std::move(folder)), device_(device), on_file_(std::move(on_file)) {}
 
   c10::IValue convert(const c10::IValue& value, const c10::TypePtr& type,
                       const std::string& name) const {
     if (Converted converted = attempt(value, type, name)) return *converted;
     if (value.isString() && folder_) {
       const std::string& text = value.toStringRef();
-      Converted named = read_spelled_file(text, *folder_);
+      Converted named = read_spelled_file(text, *folder_, on_file_);
+      if (const auto rest = before_grad(text); rest && !named) {
+        c10::IValue result = convert(parse_literal(*rest), type, name);
+        require_grad(result, text);
+        return result;
+      }
       if (!named) named = generate(text, device_);
-      if (named) return Converter(std::nullopt, device_).convert(*named, type, name);
+      if (named) return Converter(std::nullopt, device_, nullptr).convert(*named, type, name);
       if (c10::TensorType::get()->isSubtypeOf(*type)) refuse_spelling(*folder_ / text);
     }
     wrong_argument("'", name, "' must be ", type_text(*type), ", not ", describe(value));
@@ -108,7 +135,7 @@ class Converter {
     switch (type->kind()) {
       case Kind::TensorType: {
         const auto tensor = value.isTensor() ? value.toTensor() : literal_tensor(value, name);
-        return tensor ? Converted(tensor->to(device_)) : std::nullopt;
+        return tensor ? Converted(moved(*tensor)) : std::nullopt;
       }
       case Kind::BoolType:
       case Kind::IntType:
@@ -133,11 +160,17 @@ class Converter {
       case Kind::ClassType:
         return to_record(value, type, name);
       case Kind::AnyType:
-        return map_tensors(value, [&](const at::Tensor& tensor) { return tensor.to(device_); });
+        return map_tensors(value, [&](const at::Tensor& tensor) { return moved(tensor); });
       default:
         break;
     }
     return value.type()->kind() == type->kind() ? Converted(value) : std::nullopt;
+  }
+
+  /// A tensor that requires a gradient stays a leaf, so that the gradient lands in it.
+  at::Tensor moved(const at::Tensor& tensor) const {
+    return tensor.requires_grad() ? tensor.detach().to(device_).requires_grad_()
+                                  : tensor.to(device_);
   }
 
   static Converted to_device(const std::string& text) {
@@ -167,12 +200,13 @@ class Converter {
   Converted to_list(const c10::IValue& value, const c10::TypePtr& element,
                     const std::string& name) const {
     if (value.isTensor() && value.toTensor().dim() > 0 && element->kind() != Kind::TensorType) {
+      check_listed_size(value.toTensor(), *element, name);
       return to_list(value.toTensor().unbind(), element, name);
     }
     if (!elements(value)) return std::nullopt;
     c10::impl::GenericList list(element);
     for (const auto& [index, item] : entries(value)) {
-      list.push_back(convert(item, element, name + "." + key_text(index)));
+      list.push_back(convert(item, element, part_name(name, index)));
     }
     return list;
   }
@@ -182,7 +216,7 @@ class Converter {
     if (!value.isGenericDict()) return std::nullopt;
     c10::impl::GenericDict dict(key_type, item_type);
     for (auto [key, item] : entries(value)) {
-      const std::string item_name = name + "." + key_text(key);
+      const std::string item_name = part_name(name, key);
       if (key.isString() && key_type->kind() != Kind::StringType) key = key_literal(key);
       dict.insert(convert(key, key_type, "the key of " + item_name),
                   convert(item, item_type, item_name));
@@ -219,7 +253,7 @@ class Converter {
     std::vector<c10::IValue> slots;
     slots.reserve(types.size());
     for (size_t i = 0; i < types.size(); ++i) {
-      slots.push_back(convert(items[i].second, types[i], name + "." + key_text(items[i].first)));
+      slots.push_back(convert(items[i].second, types[i], part_name(name, items[i].first)));
     }
     const auto class_type = type->cast<c10::ClassType>();
     if (!class_type) return c10::ivalue::Tuple::createNamed(slots, type);
@@ -230,13 +264,14 @@ class Converter {
 
   std::optional<std::filesystem::path> folder_;
   c10::Device device_;
+  FileObserver on_file_;
 };
 
 }  // namespace
 
 c10::IValue convert(const Given& given, const c10::TypePtr& type, const std::string& name,
-                    c10::Device device) {
-  return Converter(given.folder, device).convert(given.value, type, name);
+                    c10::Device device, const FileObserver& on_file) {
+  return Converter(given.folder, device, on_file).convert(given.value, type, name);
 }
 
 }  // namespace hotops::graphs

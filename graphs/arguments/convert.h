@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "hotops/arguments.h"
 #include "hotops/errors.h"
 
 namespace hotops::graphs {
@@ -31,6 +32,6 @@ struct Given {
 
 /// Tensors end up on `device`. Errors call the value `name`.
 c10::IValue convert(const Given& given, const c10::TypePtr& type, const std::string& name,
-                    c10::Device device);
+                    c10::Device device, const FileObserver& on_file = nullptr);
 
 }  // namespace hotops::graphs

@@ -9,9 +9,9 @@
 #include <charconv>
 #include <map>
 
+#include "graphs/common/json.h"
 #include "graphs/common/values.h"
 #include "graphs/tensor_files/formats.h"
-#include "hotops/outputs.h"
 #include "hotops/tensor_files.h"
 
 namespace hotops::graphs {
@@ -30,17 +30,27 @@ std::pair<std::string, std::optional<c10::ScalarType>> split_dtype(const std::st
 }
 
 std::optional<c10::IValue> read_with_key(const std::string& text,
-                                         const std::filesystem::path& folder) {
-  if (names_file(folder / text)) return read_tensor_file(folder / text);
+                                         const std::filesystem::path& folder,
+                                         const FileObserver& on_file) {
+  const auto read = [&](const std::filesystem::path& path, const Key& key) {
+    if (on_file) on_file(path);
+    return read_tensor_file(path, key);
+  };
+  if (names_file(folder / text)) return read(folder / text, std::nullopt);
   for (size_t hash = text.size(); hash > 0 && (hash = text.rfind('#', hash - 1)) != text.npos;) {
     const std::filesystem::path path = folder / text.substr(0, hash);
-    if (names_file(path)) return read_tensor_file(path, text.substr(hash + 1));
+    if (names_file(path)) return read(path, text.substr(hash + 1));
   }
   return std::nullopt;
 }
 
+bool has_several_leaves(const c10::IValue& value) {
+  const auto items = entries(value);
+  return items.size() > 1 || (items.size() == 1 && has_several_leaves(items[0].second));
+}
+
 c10::IValue cast_file(const c10::IValue& content, c10::ScalarType dtype) {
-  const bool spares_indices = c10::isFloatingType(dtype) && flatten(content).size() > 1;
+  const bool spares_indices = c10::isFloatingType(dtype) && has_several_leaves(content);
   return map_tensors(content, [&](const at::Tensor& tensor) {
     const bool indices = c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
     return indices && spares_indices ? tensor : tensor.to(dtype);
@@ -89,10 +99,16 @@ const std::map<std::string, Generator> kGenerators = {
 }  // namespace
 
 std::optional<c10::IValue> read_spelled_file(const std::string& text,
-                                             const std::filesystem::path& folder) {
+                                             const std::filesystem::path& folder,
+                                             const FileObserver& on_file) {
+  if (const auto rest = before_grad(text); rest && !names_file(folder / text)) {
+    auto content = read_spelled_file(*rest, folder, on_file);
+    if (content) require_grad(*content, text);
+    return content;
+  }
   const auto [rest, dtype] = split_dtype(text);
-  if (!dtype || names_file(folder / text)) return read_with_key(text, folder);
-  const auto content = read_with_key(rest, folder);
+  if (!dtype || names_file(folder / text)) return read_with_key(text, folder, on_file);
+  const auto content = read_with_key(rest, folder, on_file);
   if (!content) return std::nullopt;
   return reading(text, [&, dtype = *dtype] { return cast_file(*content, dtype); });
 }
@@ -114,6 +130,33 @@ std::optional<c10::IValue> generate(const std::string& text, c10::Device device)
     return generator.make(parse_shape(shape), bound,
                           at::TensorOptions(device).dtype(dtype.value_or(generator.dtype)));
   });
+}
+
+c10::IValue parse_literal(const std::string& text) {
+  const std::map<std::string, c10::IValue> python = {
+      {"True", true}, {"False", false}, {"None", {}}};
+  if (python.contains(text)) return python.at(text);
+  try {
+    return parse_json(text);
+  } catch (const InputError& error) {
+    const bool meant_as_json = text.find_first_of("[{\"") == 0 && !before_grad(text);
+    if (meant_as_json) refuse(text.substr(0, 80), ": ", error.what());
+    return text;
+  }
+}
+
+std::optional<std::string> before_grad(const std::string& text) {
+  constexpr std::string_view kSuffix = ":grad";
+  if (!text.ends_with(kSuffix)) return std::nullopt;
+  std::string rest = text.substr(0, text.size() - kSuffix.size());
+  return rest.ends_with(kSuffix) ? std::nullopt : std::optional(std::move(rest));
+}
+
+void require_grad(const c10::IValue& value, const std::string& text) {
+  std::vector<at::Tensor> tensors = tensors_in(value);
+  std::erase_if(tensors, [](const auto& t) { return !t.is_floating_point() && !t.is_complex(); });
+  if (tensors.empty()) refuse(text, ": only floating-point and complex tensors have gradients");
+  for (const at::Tensor& tensor : tensors) tensor.requires_grad_();
 }
 
 void refuse_spelling(const std::string& text) {

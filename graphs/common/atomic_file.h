@@ -2,7 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
+#include <memory>
+#include <ostream>
 
 namespace hotops::graphs {
 
@@ -15,23 +16,26 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
-  /// A failed write does not throw here; `staged` and `commit` report it.
+  /// Can seek, and never fails, since libtorch's writers abort when a stream does. `staged` and
+  /// `commit` report the first write that went wrong.
   std::ostream& stream() { return stream_; }
 
-  /// Flushes, and returns a path from which this process can read the content back.
+  /// A path from which this process can read the content back.
   const std::filesystem::path& staged();
 
   void commit();
 
  private:
+  class Buffer;
+
   [[noreturn]] void fail() const;
 
   std::filesystem::path path_;
   std::filesystem::path target_;     // `path_` behind any symbolic links
   std::filesystem::path temporary_;  // the name from which the content is renamed
   std::filesystem::path staged_;
-  int descriptor_ = -1;
-  std::ofstream stream_;
+  std::unique_ptr<Buffer> buffer_;
+  std::ostream stream_{nullptr};
 };
 
 }  // namespace hotops::graphs

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstdio>
 #include <sstream>
 
@@ -13,16 +14,23 @@ namespace {
 constexpr size_t kLongestCause = 600;
 constexpr size_t kLongestListing = 12;
 
+/// Whether a line starts like "RuntimeError: " or "builtins.ValueError: ". The lines of a traceback
+/// are indented, or start like "/path/linear.py(134): ".
+bool names_exception(std::string_view line) {
+  const auto in_name = [](unsigned char c) { return std::isalnum(c) || c == '_' || c == '.'; };
+  const size_t length = std::ranges::find_if_not(line, in_name) - line.begin();
+  return length > 0 && line.substr(length).starts_with(": ");
+}
+
 /// The interpreter puts "RuntimeError: ..." after its tracebacks, the compiler its message before.
 std::string_view without_traceback(std::string_view text) {
-  size_t line = text.rfind("<--- HERE");
+  size_t line = text.rfind("Traceback of TorchScript");
+  if (line == std::string_view::npos) line = text.rfind("<--- HERE");
   if (line == std::string_view::npos) return text;
   while ((line = text.find('\n', line)) != std::string_view::npos) {
     const std::string_view rest = text.substr(++line);
-    const size_t end = rest.find_first_of(" \n");
-    if (end != std::string_view::npos && end > 1 && rest.substr(end - 1, 2) == ": ") {
-      return rest.starts_with("RuntimeError: ") ? rest.substr(end) : rest;
-    }
+    if (!names_exception(rest)) continue;
+    return rest.starts_with("RuntimeError: ") ? rest.substr(rest.find(' ')) : rest;
   }
   return text.substr(0, text.find("  File \""));
 }

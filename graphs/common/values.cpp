@@ -24,6 +24,12 @@ void append_pieces(const at::Tensor& tensor, std::vector<at::Tensor>& result) {
   }
 }
 
+void append_tensors_in(const c10::IValue& value, int depth, std::vector<at::Tensor>& tensors) {
+  check_nesting(depth);
+  if (value.isTensor() && value.toTensor().defined()) tensors.push_back(value.toTensor());
+  for (const auto& entry : entries(value)) append_tensors_in(entry.second, depth + 1, tensors);
+}
+
 }  // namespace
 
 void check_nesting(int depth) {
@@ -106,6 +112,12 @@ std::vector<std::string> key_texts(const c10::IValue& container) {
   std::vector<std::string> keys;
   for (const auto& entry : entries(container)) keys.push_back(key_text(entry.first));
   return keys;
+}
+
+std::vector<at::Tensor> tensors_in(const c10::IValue& value) {
+  std::vector<at::Tensor> tensors;
+  append_tensors_in(value, 0, tensors);
+  return tensors;
 }
 
 c10::IValue map_tensors(const c10::IValue& value,

@@ -15,6 +15,9 @@ namespace hotops::graphs {
 inline constexpr int kMaxNesting = 100;
 void check_nesting(int depth);
 
+/// How many values an input may unfold to, beyond those that it spells out one by one.
+inline constexpr int64_t kMaxUnfoldedValues = 10'000'000;
+
 /// Torch's name without the prefix: "float32".
 std::string dtype_name(c10::ScalarType dtype);
 /// Takes torch's names and aliases, and fp16, bf16, fp32 and fp64.
@@ -40,6 +43,9 @@ c10::IValue member(const c10::IValue& dict, const std::string& key);
 /// A string as it is, and anything else as Python prints it.
 std::string key_text(const c10::IValue& key);
 std::vector<std::string> key_texts(const c10::IValue& container);
+
+/// Every defined tensor inside `value`, in order.
+std::vector<at::Tensor> tensors_in(const c10::IValue& value);
 
 /// A copy of `value`, in `any_list`s and `any_dict`s, with `change` applied to each tensor. Objects
 /// become dictionaries, and enums their values.

@@ -12,6 +12,8 @@
 #include <set>
 
 #include "graphs/driver/command.h"
+#include "graphs/driver/diversion.h"
+#include "graphs/model/precision.h"
 #include "graphs/model/runtime.h"
 
 namespace hotops::graphs::driver {
@@ -53,7 +55,7 @@ class CommandLine {
 
     add_model(add("inspect", "Show a model's methods, parameters and operators", inspect_command));
     add("ops", "List the registered operators and their dispatch keys", ops_command);
-    add_device(add("doctor", "Show versions and devices, and test each operator", doctor_command));
+    add_machine(add("doctor", "Show versions and devices, and test each operator", doctor_command));
   }
 
   /// Returns the exit status if there is nothing more to do.
@@ -83,6 +85,10 @@ class CommandLine {
   }
 
   int execute(Console& console) {
+    const Tf32SettingsGuard tf32_settings;
+    if (options_.model_options.fp32) forbid_tf32();
+    std::optional<StandardOutputDiversion> keeps_json_clean;
+    if (options_.json) keeps_json_clean.emplace();
     if (threads_) at::set_num_threads(*threads_);
     if (options_.model_options.device) choose_device(options_.model_options.device);
     // The profiler of a CUDA libtorch would log an error for finding no GPU.
@@ -115,14 +121,16 @@ class CommandLine {
     app.add_option(
            "INPUT", options_.inputs.words,
            "[name=]VALUE: a tensor FILE[#KEY][:DTYPE], a JSON literal, or a generator such as\n"
-           "randn:8x4, rand:8x4:float16, ones:8, zeros:8, mask:8x4, randint:8x4:1000")
+           "randn:8x4, rand:8x4:float16, ones:8, zeros:8, mask:8x4, randint:8x4:1000.\n"
+           "One that ends in :grad requires a gradient")
         ->transform(unguarded)
         ->type_name("");
     add_path(app, "--inputs", options_.inputs.json_file, "Arguments as a JSON array or object");
-    app.add_option("--method", options_.model_options.method, "The method to call (forward)")
+    app.add_option("--method", options_.model_options.method,
+                   "The method to call, such as encoder.forward (forward)")
         ->type_name("NAME");
     add_number(app, "--seed", options_.seed, 0, "Seeds the generators and the model (0)");
-    add_device(app);
+    add_machine(app);
     return app;
   }
 
@@ -132,7 +140,10 @@ class CommandLine {
         ->type_name("");
   }
 
-  void add_device(CLI::App& app) {
+  /// Where to compute, and how exactly.
+  void add_machine(CLI::App& app) {
+    app.add_flag("--fp32", options_.model_options.fp32,
+                 "Forbid TF32, whatever the environment or the model says");
     const auto set = [this](const std::string& text) {
       try {
         options_.model_options.device = c10::Device(text);
@@ -199,18 +210,11 @@ class CommandLine {
   std::optional<int> threads_;
 };
 
-}  // namespace
-
-int run_cli(std::vector<std::string> words, std::ostream& out, std::ostream& err,
-            bool err_is_terminal) {
-  Console console(out, err, err_is_terminal);
+int run_words(std::vector<std::string> words, std::ostream& out, Console& console) {
   try {
     CommandLine command_line;
     const std::optional<int> finished = command_line.parse(std::move(words), out, console);
-    const int status = finished ? *finished : command_line.execute(console);
-    console.clear_progress();
-    if (!out.flush()) refuse("cannot write to standard output");
-    return status;
+    return finished ? *finished : command_line.execute(console);
   } catch (const InputError& error) {
     console.error(error.what());
     return 2;
@@ -221,6 +225,17 @@ int run_cli(std::vector<std::string> words, std::ostream& out, std::ostream& err
     console.error(cause(error));
     return 1;
   }
+}
+
+}  // namespace
+
+int run_cli(std::vector<std::string> words, std::ostream& out, std::ostream& err,
+            bool err_is_terminal) {
+  Console console(out, err, err_is_terminal);
+  const int status = run_words(std::move(words), out, console);
+  if (console.finish() || status != 0) return status;
+  console.error("cannot write to standard output");
+  return 2;
 }
 
 }  // namespace hotops::graphs::driver

@@ -1,11 +1,13 @@
 #include "graphs/driver/console.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace hotops::graphs::driver {
 namespace {
 
 constexpr std::string_view kEraseLine = "\r\x1b[K";
+constexpr std::chrono::seconds kLongestQuiet{10};
 
 size_t columns(const std::string& text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
@@ -31,12 +33,20 @@ void Console::table(const Table& rows) {
 }
 
 void Console::json(const Json& document) {
+  json_ = document.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+}
+
+bool Console::finish() {
   clear_progress();
-  out_ << document.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
+  return !(out_ << std::exchange(json_, "")).flush().fail();
 }
 
 void Console::progress(const std::string& status) {
-  if (!err_is_terminal_) return;
+  if (!err_is_terminal_) {
+    if (std::chrono::steady_clock::now() - quiet_since_ < kLongestQuiet) return;
+    quiet_since_ = std::chrono::steady_clock::now();
+    return write(err_, "hotops: " + status);
+  }
   err_ << kEraseLine << printable(status) << std::flush;
   showing_progress_ = true;
 }

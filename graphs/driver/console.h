@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <chrono>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -16,7 +17,6 @@ using Table = std::vector<std::vector<std::string>>;
 
 class Console {
  public:
-  /// Progress is shown only if `err` is a terminal.
   Console(std::ostream& out, std::ostream& err, bool err_is_terminal)
       : out_(out), err_(err), err_is_terminal_(err_is_terminal) {}
 
@@ -27,12 +27,16 @@ class Console {
   }
   /// Results in aligned columns, indented.
   void table(const Table& rows);
+  /// Keeps the document until `finish`.
   void json(const Json& document);
+  /// Ends the output. Returns whether all results could be written.
+  bool finish();
 
   void warn(const std::string& message) { write(err_, "hotops: warning: " + message); }
   void error(const std::string& message) { write(err_, "hotops: " + message); }
 
-  /// Replaces the status line. Any other output clears it.
+  /// On a terminal, replaces the status line, which any other output clears. In a log, adds a line
+  /// if it has been quiet for some seconds.
   void progress(const std::string& status);
   void clear_progress();
 
@@ -43,6 +47,8 @@ class Console {
   std::ostream& err_;
   bool err_is_terminal_;
   bool showing_progress_ = false;
+  std::chrono::steady_clock::time_point quiet_since_ = std::chrono::steady_clock::now();
+  std::string json_;
 };
 
 }  // namespace hotops::graphs::driver

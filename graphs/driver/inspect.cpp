@@ -32,7 +32,9 @@ Json info_json(const ModelInfo& info) {
           {"methods", info.methods},
           {"parameters", weights_json(info.parameters)},
           {"buffers", weights_json(info.buffers)},
+          {"constants", weights_json(info.constants)},
           {"operators", info.operators},
+          {"training_only", info.training_only},
           {"missing", info.missing},
           {"optimized", optimized},
           {"rewrites", rewrites}};
@@ -57,6 +59,20 @@ void print_weights(const char* title, const std::vector<Weight>& weights, Consol
   }
 }
 
+void print_operator_counts(const ModelInfo& info, Console& console) {
+  std::vector<std::pair<std::string, int64_t>> counts(info.operators.begin(), info.operators.end());
+  std::ranges::stable_sort(counts, std::greater(), [](const auto& count) { return count.second; });
+  Table rows;
+  for (const auto& [name, count] : counts) {
+    rows.push_back({name, c10::str(count)});
+    const auto unused = info.training_only.find(name);
+    if (unused == info.training_only.end()) continue;
+    rows.back().push_back(c10::str("(", unused->second, " never run in eval mode)"));
+  }
+  console.line("operators:", rows.empty() ? " none" : "");
+  console.table(rows);
+}
+
 void print_info(const ModelInfo& info, Console& console) {
   console.line("format: ", info.format);
   if (info.optimized) {
@@ -65,15 +81,12 @@ void print_info(const ModelInfo& info, Console& console) {
   }
   console.line("methods:");
   for (const auto& [name, signature] : info.methods) console.line("  ", signature);
-  if (info.format == "torchscript") print_weights("parameters", info.parameters, console);
+  const bool frozen = info.parameters.empty() && !info.constants.empty();
+  if (info.format == "torchscript" && !frozen)
+    print_weights("parameters", info.parameters, console);
   if (!info.buffers.empty()) print_weights("buffers", info.buffers, console);
-
-  std::vector<std::pair<std::string, int64_t>> counts(info.operators.begin(), info.operators.end());
-  std::ranges::stable_sort(counts, std::greater(), [](const auto& count) { return count.second; });
-  Table rows;
-  for (const auto& [name, count] : counts) rows.push_back({name, c10::str(count)});
-  console.line("operators:", rows.empty() ? " none" : "");
-  console.table(rows);
+  if (!info.constants.empty()) print_weights("constants", info.constants, console);
+  print_operator_counts(info, console);
   if (!info.missing.empty()) console.line("missing; add their libraries with --load:");
   for (const std::string& name : info.missing) console.line("  ", name);
   if (!info.rewrites) return;

@@ -1,7 +1,9 @@
 // The hotops program. A library built for one minor version of torch fails to load with another,
 // before any of its code runs. So this links only c10, checks its version, and then loads the rest.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
@@ -34,9 +36,20 @@ std::string torch_version(const std::filesystem::path& folder) {
   return "";
 }
 
+/// A new file takes the lowest free descriptor. If that is a closed standard stream's, whatever is
+/// printed lands in the file.
+void open_closed_standard_streams() {
+  int descriptor = 0;
+  do {
+    descriptor = ::open("/dev/null", O_RDWR);
+  } while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+  ::close(descriptor);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  open_closed_standard_streams();
   const std::filesystem::path folder = torch_folder();
   const std::string found = torch_version(folder);
   if (!found.empty() && minor_version(found) != minor_version(HOTOPS_TORCH_VERSION)) {

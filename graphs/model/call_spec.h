@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "hotops/model.h"
+#include "hotops/arguments.h"
 
 namespace hotops::graphs {
 

@@ -10,7 +10,9 @@
 
 namespace hotops::graphs {
 
-Model::Loaded load_script_method(const Archive& archive, const ModelOptions& options);
+/// Makes one method of a loaded module ready for inference, changing the module in place.
+Model::Loaded prepare_method(const torch::jit::Module& module, const ModelOptions& options);
+Model::Loaded load_script_method(const Archive& archive, ModelOptions options);
 Model::Loaded load_package(const Archive& archive, const ModelOptions& options);
 
 ModelInfo inspect_script(const Archive& archive);

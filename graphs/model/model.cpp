@@ -35,6 +35,15 @@ std::string dtype_advice(const Model::Loaded& model, const Arguments& arguments)
   return "";
 }
 
+/// What the command line can do about the model's error, if anything.
+std::string advice_for(const std::string& reason, const Model::Loaded& model,
+                       const Arguments& arguments) {
+  if (reason.find("does not require grad") != std::string::npos) {
+    return "; to differentiate by an input, end it in :grad, as in randn:4x3:grad";
+  }
+  return reason.find("type") != std::string::npos ? dtype_advice(model, arguments) : "";
+}
+
 }  // namespace
 
 void refuse_model_format(Format format) {
@@ -59,6 +68,9 @@ void refuse_method(const std::string& method, const std::vector<std::string>& me
 Model::Model(const std::filesystem::path& path, const ModelOptions& options)
     : loaded_(load_model(path, options)) {}
 
+Model::Model(const torch::jit::Module& module, const ModelOptions& options)
+    : loaded_(prepare_method(module, options)) {}
+
 Arguments Model::bind(const Inputs& inputs) const {
   return bind_inputs(inputs, signature(), device());
 }
@@ -69,9 +81,8 @@ c10::IValue Model::operator()(const Arguments& arguments) const {
     return loaded_.call(arguments);
   } catch (const std::exception& error) {
     const std::string reason = cause(error);
-    const bool about_types = reason.find("type") != std::string::npos;
-    throw ModelError(c10::str(signature().name(), " raised: ", reason,
-                              about_types ? dtype_advice(loaded_, arguments) : ""));
+    throw ModelError(
+        c10::str(signature().name(), " raised: ", reason, advice_for(reason, loaded_, arguments)));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 
@@ -11,6 +12,7 @@
 #include "graphs/common/values.h"
 #include "graphs/model/call_spec.h"
 #include "graphs/model/formats.h"
+#include "graphs/model/precision.h"
 #include "graphs/model/runtime.h"
 
 namespace hotops::graphs {
@@ -34,6 +36,14 @@ std::vector<std::string> package_methods(const Archive& archive) {
 
 std::vector<std::string> records_of(const Archive& archive, const std::string& method) {
   return archive.records(c10::str(kModelsFolder, swap_default_name(method), "/"));
+}
+
+/// The C++ that a model's library was compiled from; empty if the package has none.
+std::string wrapper_source(const Archive& archive, const std::string& method) {
+  for (const std::string& record : records_of(archive, method)) {
+    if (record.ends_with("wrapper.cpp")) return archive.text(record);
+  }
+  return "";
 }
 
 /// What the JSON files beside a model's library say.
@@ -79,6 +89,20 @@ c10::Device package_device(const PackageFacts& facts, const std::optional<c10::D
   return choose_device(wanted.value_or(compiled));
 }
 
+/// A library that was compiled without its weights waits for its caller to supply them, and crashes
+/// if it is called before. libtorch's loader supplies only those that are packed as one blob.
+void check_holds_weights(const Archive& archive, const std::string& method) {
+  const std::vector<std::string> records = records_of(archive, method);
+  if (std::ranges::any_of(records, [](const auto& name) { return name.ends_with(".blob"); }))
+    return;
+  const std::string code = wrapper_source(archive, method);
+  // The argument after cubin_dir in the model's constructor says whether the weights are included.
+  const bool included = between(code, "std::move(cubin_dir),", ")").find("false") == code.npos;
+  if (included || code.find("constants_info_[0]") == code.npos) return;
+  refuse("keeps its weights outside its library, listed in weights_config.json or nowhere, and ",
+         "only Python loads those; compile it with aot_inductor.package_constants_in_so=True");
+}
+
 c10::IValue call_package(torch::inductor::AOTIModelPackageLoader& loader, const CallSpec& spec,
                          const Arguments& arguments) {
   const c10::InferenceMode mode;
@@ -110,8 +134,10 @@ Model::Loaded load_package(const Archive& archive, const ModelOptions& options) 
   archive.verify_checksums();
   const PackageFacts facts = read_facts(archive, options.method);
   if (!facts.missing.empty()) refuse_missing(facts.missing);
+  check_holds_weights(archive, options.method);
   const c10::Device device = package_device(facts, options.device);
 
+  if (options.fp32) forbid_tf32();
   // Without this, a package reads past the end of an input that is too small.
   ::setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*overwrite=*/0);
   load_umbrella_library();
@@ -133,12 +159,8 @@ ModelInfo inspect_package(const Archive& archive) {
     for (const auto& [name, count] : facts.operators) info.operators[name] += count;
     missing.insert(facts.missing.begin(), facts.missing.end());
     // The library may not load on this machine, so read the source that it was compiled from.
-    info.methods[method] = method + "(...)";
-    for (const auto& record : records_of(archive, method)) {
-      if (!record.ends_with("wrapper.cpp")) continue;
-      const auto spec = CallSpec::from_source(archive.text(record));
-      if (spec) info.methods[method] = signature_text(spec->signature(method));
-    }
+    const auto spec = CallSpec::from_source(wrapper_source(archive, method));
+    info.methods[method] = spec ? signature_text(spec->signature(method)) : method + "(...)";
   }
   info.missing.assign(missing.begin(), missing.end());
   return info;

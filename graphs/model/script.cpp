@@ -1,8 +1,6 @@
 #include "graphs/model/script.h"
 
 #include <ATen/core/class_type.h>
-#include <torch/csrc/jit/passes/constant_propagation.h>
-#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/runtime/operator.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/custom_class.h>
@@ -32,21 +30,6 @@ Script load_script(const Archive& archive, std::optional<c10::Device> device) {
     if (!missing.empty()) refuse_missing(missing);
     refuse("libtorch cannot load it: ", cause(error));
   }
-}
-
-c10::FunctionSchema method_signature(const torch::jit::Method& method) {
-  const c10::FunctionSchema& schema = method.function().getSchema();
-  return {method.name(),
-          "",
-          {schema.arguments().begin() + 1, schema.arguments().end()},
-          schema.returns()};
-}
-
-std::shared_ptr<torch::jit::Graph> inlined_graph(const torch::jit::Method& method) {
-  std::shared_ptr<torch::jit::Graph> graph = method.graph()->copy();
-  torch::jit::Inline(*graph);
-  torch::jit::ConstantPropagationImmutableTypes(graph);
-  return graph;
 }
 
 std::vector<std::string> missing_from_script(const Archive& archive) {

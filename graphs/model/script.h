@@ -20,12 +20,6 @@ Script load_script(const std::filesystem::path& path, std::optional<c10::Device>
 /// The same, but errors do not name the file.
 Script load_script(const Archive& archive, std::optional<c10::Device> device);
 
-/// The method's schema without `self`.
-c10::FunctionSchema method_signature(const torch::jit::Method& method);
-
-/// A copy of the method's graph with its calls inlined and its dead branches removed.
-std::shared_ptr<torch::jit::Graph> inlined_graph(const torch::jit::Method& method);
-
 /// The operators and classes that the archive's code names and no loaded library provides.
 std::vector<std::string> missing_from_script(const Archive& archive);
 

@@ -23,7 +23,8 @@ struct Weight {
 
 struct ModelInfo {
   std::string format;  ///< "torchscript" or "aotinductor"
-  /// Name to signature, such as `forward(x: Tensor, k: int = 3) -> Tensor`.
+  /// Name to signature, such as `forward(x: Tensor, k: int = 3) -> Tensor`. Those of a submodule,
+  /// such as `encoder.forward`, are listed if no method above it calls them.
   std::map<std::string, std::string> methods = {};
   std::vector<Weight> parameters = {};
   std::vector<Weight> buffers = {};
@@ -35,6 +36,10 @@ struct ModelInfo {
   std::optional<OptimizeRecord> optimized = std::nullopt;
   /// What `optimize` would do now; known only for a TorchScript model that loads.
   std::optional<OptimizeReport> rewrites = std::nullopt;
+  /// The tensors in the code, where freezing puts the weights. Single numbers are left out.
+  std::vector<Weight> constants = {};
+  /// How many of the `operators` are in branches that eval mode never takes.
+  std::map<std::string, int64_t> training_only = {};
 };
 
 /// Also works on a model that cannot be loaded for want of an operator. Throws InputError.

@@ -10,25 +10,24 @@
 #include <string>
 #include <vector>
 
+#include "hotops/arguments.h"
 #include "hotops/errors.h"
+
+namespace torch::jit {
+struct Module;
+}
 
 namespace hotops::graphs {
 
-/// One value per parameter of a signature, in order.
-using Arguments = std::vector<c10::IValue>;
-
 struct ModelOptions {
+  /// "encoder.forward" is a method of a submodule. A `forward` runs with its module's hooks.
   std::string method = "forward";
   /// By default CUDA when there is one; for a package, the device it was compiled for.
   std::optional<c10::Device> device = std::nullopt;
-};
-
-/// Inputs as the command line spells them.
-struct Inputs {
-  /// Each is `[name=]VALUE`: a tensor file, a generator such as `randn:8x4`, or a JSON literal.
-  std::vector<std::string> words = {};
-  /// A JSON array of arguments by position, or an object of arguments by name.
-  std::optional<std::filesystem::path> json_file = std::nullopt;
+  /// Forbids TF32 in the model's convolutions, and from now on in the whole process.
+  bool fp32 = false;
+  /// False calls a TorchScript method as Python does by default, recording gradients.
+  bool inference_mode = true;
 };
 
 /// One method of a TorchScript file or an AOTInductor package, ready for inference.
@@ -36,6 +35,9 @@ class Model {
  public:
   /// Loads in eval mode, wherever the file was saved. Throws InputError.
   explicit Model(const std::filesystem::path& path, const ModelOptions& options = {});
+  /// Shares a module that is loaded and has not run, and puts it in eval mode. Its tensors must be
+  /// on `options.device`, which is by default that of its parameters. Throws InputError.
+  explicit Model(const torch::jit::Module& module, const ModelOptions& options = {});
 
   /// The method's parameters, without `self`.
   const c10::FunctionSchema& signature() const { return loaded_.signature; }

@@ -1,0 +1,37 @@
+// Reads and adjusts the graphs of a TorchScript module.
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hotops::graphs {
+
+/// The nodes of every function that the module consists of.
+std::vector<torch::jit::Node*> nodes_of(const torch::jit::Module& module);
+
+/// The tensors that these nodes hold, as freezing makes of a model's weights.
+std::vector<at::Tensor> constant_tensors(const std::vector<torch::jit::Node*>& nodes);
+
+/// The position of the operator's argument called `name`, if it has one.
+std::optional<size_t> argument_index(const torch::jit::Node* node, const std::string& name);
+
+/// Its value, if that is a constant.
+std::optional<c10::IValue> constant_argument(const torch::jit::Node* node, const std::string& name);
+
+void set_argument(torch::jit::Node* node, size_t index, const c10::IValue& constant);
+
+/// A copy of the function's graph with its calls inlined and its dead branches removed.
+std::shared_ptr<torch::jit::Graph> inlined_graph(torch::jit::Function& function);
+
+/// Removes from an inlined graph the branches that only training mode takes.
+void assume_eval_mode(std::shared_ptr<torch::jit::Graph>& graph);
+
+/// Makes code that was traced on one device run well on `device`, where its tensors are.
+void adapt_to_device(const torch::jit::Module& module, c10::Device device);
+
+}  // namespace hotops::graphs
