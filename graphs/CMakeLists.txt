@@ -25,11 +25,11 @@ hotops_graphs_sources(
   driver driver/bench.cpp driver/cli.cpp driver/command.cpp driver/console.cpp driver/diversion.cpp
   driver/doctor.cpp driver/inspect.cpp driver/ops.cpp driver/run.cpp)
 
+# A pass registers itself, so a new file in passes/rules needs no line here.
+file(GLOB rewriter CONFIGURE_DEPENDS passes/engine/*.cpp passes/rules/*.cpp)
+hotops_graphs_sources(passes passes/optimize.cpp passes/record.cpp ${rewriter})
 hotops_graphs_sources(
-  passes passes/calls.cpp passes/cumsum.cpp passes/effects.cpp passes/ir.cpp passes/linear.cpp
-  passes/optimize.cpp passes/pattern.cpp passes/record.cpp passes/rule.cpp passes/swiglu.cpp
-  passes/swish.cpp passes/weights.cpp passes/widen.cpp driver/optimize.cpp
-  driver/rewritten_file.cpp driver/verify.cpp)
+  verify passes/widen.cpp driver/optimize.cpp driver/rewritten_file.cpp driver/verify.cpp)
 
 target_include_directories(
   hotops_graphs PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"

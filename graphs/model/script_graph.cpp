@@ -8,7 +8,7 @@
 #include <set>
 
 #include "graphs/common/values.h"
-#include "graphs/passes/calls.h"
+#include "graphs/passes/engine/calls.h"
 
 namespace hotops::graphs {
 namespace {

@@ -11,7 +11,7 @@
 #include "graphs/model/script_graph.h"
 #include "graphs/model/script_methods.h"
 #include "graphs/model/script_source.h"
-#include "graphs/passes/ir.h"
+#include "graphs/passes/engine/ir.h"
 #include "graphs/tensor_files/pickle.h"
 
 namespace hotops::graphs {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "graphs/model/formats.h"
-#include "graphs/passes/calls.h"
+#include "graphs/passes/engine/calls.h"
 
 namespace hotops::graphs {
 namespace {

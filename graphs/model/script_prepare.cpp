@@ -10,7 +10,7 @@
 #include "graphs/model/script.h"
 #include "graphs/model/script_graph.h"
 #include "graphs/model/script_methods.h"
-#include "graphs/passes/calls.h"
+#include "graphs/passes/engine/calls.h"
 
 namespace hotops::graphs {
 namespace {

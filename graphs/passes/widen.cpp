@@ -1,6 +1,6 @@
 #include "graphs/passes/widen.h"
 
-#include "graphs/passes/calls.h"
+#include "graphs/passes/engine/calls.h"
 
 namespace hotops::graphs::passes {
 namespace {

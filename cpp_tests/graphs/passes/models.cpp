@@ -3,16 +3,27 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/randn.h>
 #include <gtest/gtest.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <sstream>
 
-#include "graphs/passes/calls.h"
-#include "hotops/optimize.h"
+#include "graphs/passes/engine/plan.h"
 #include "hotops/outputs.h"
 
 namespace hotops::testing {
 namespace {
+
+struct WithLibraries : torch::jit::NativeResolver {
+  std::shared_ptr<torch::jit::SugaredValue> resolveValue(
+      const std::string& name, torch::jit::GraphFunction& function,
+      const torch::jit::SourceRange& where) override {
+    if (name == "hotops" || name == "careless") {
+      return std::make_shared<torch::jit::BuiltinModule>(name);
+    }
+    return NativeResolver::resolveValue(name, function, where);
+  }
+};
 
 at::Tensor seeded_normal(at::IntArrayRef shape, uint64_t seed) {
   return at::randn(shape, at::make_generator<at::CPUGeneratorImpl>(seed));
@@ -38,7 +49,7 @@ Module model_with(const std::string& source) {
   model.register_attribute("training", c10::BoolType::get(), false);
   model.register_parameter("w", seeded_normal({4, 4}, 1).mul(0.5).requires_grad_(), false);
   model.register_parameter("b", seeded_normal({4}, 2).requires_grad_(), false);
-  model.define(source);
+  model.define(source, std::make_shared<WithLibraries>());
   return model;
 }
 
@@ -50,8 +61,9 @@ std::string forward_source(const std::string& body) {
 }
 
 std::vector<c10::IValue> forward_inputs(c10::ScalarType dtype, c10::Device device) {
-  return {seeded_normal({4, 4}, 3).mul(2).to(device, dtype),
-          seeded_normal({4, 4}, 4).mul(2).to(device, dtype),
+  const double scale = dtype == at::kChar ? 40 : 2;
+  return {seeded_normal({4, 4}, 3).mul(scale).to(device, dtype),
+          seeded_normal({4, 4}, 4).mul(scale).to(device, dtype),
           seeded_normal({4, 4}, 5).gt(0).to(device)};
 }
 
@@ -66,7 +78,7 @@ std::string hotops_calls(const Module& model, const std::string& method) {
   const auto inlined =
       torch::jit::toGraphFunction(model.get_method(method).function()).optimized_graph();
   for (const torch::jit::Node* node : graphs::passes::all_nodes(*inlined)) {
-    if (node->kind().ns() == graphs::passes::kSwish.ns()) calls.push_back(describe_call(node));
+    if (graphs::passes::is_ours(node)) calls.push_back(describe_call(node));
   }
   return c10::Join(" ", calls);
 }
@@ -79,24 +91,24 @@ void expect_same(const c10::IValue& actual, const c10::IValue& expected) {
   }
 }
 
-void expect_rewrites(const std::vector<RewriteCase>& cases) {
+void expect_rewrites(const std::vector<RewriteCase>& cases, const graphs::passes::Passes& passes) {
   for (const auto& [body, calls] : cases) {
     SCOPED_TRACE(body);
     Module original = saved_and_loaded(model_with(forward_source(body)));
     Module rewritten = saved_and_loaded(original);
-    graphs::optimize(rewritten);
+    graphs::passes::Plan(rewritten, passes).carry_out();
     rewritten = saved_and_loaded(rewritten);
     EXPECT_EQ(hotops_calls(rewritten), calls);
-    EXPECT_TRUE(graphs::find_rewrites(rewritten).rewrites.empty());
+    EXPECT_TRUE(graphs::passes::Plan(rewritten, passes).report().rewrites.empty());
 
-    for (const c10::ScalarType dtype : {at::kFloat, at::kLong}) {
+    for (const c10::ScalarType dtype : {at::kFloat, at::kLong, at::kChar}) {
       const std::vector<c10::IValue> inputs = forward_inputs(dtype);
       const std::vector<c10::IValue> own_inputs = forward_inputs(dtype);
       c10::IValue expected;
       try {
         expected = original.forward(inputs);
       } catch (const std::exception& error) {
-        ASSERT_EQ(dtype, at::kLong) << error.what();
+        ASSERT_NE(dtype, at::kFloat) << error.what();
         continue;
       }
       expect_same(rewritten.forward(own_inputs), expected);

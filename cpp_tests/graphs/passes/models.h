@@ -6,17 +6,21 @@
 #include <string>
 #include <vector>
 
+#include "graphs/passes/engine/pass.h"
+
 namespace hotops::testing {
 
 using torch::jit::Module;
 
 /// A module with a 4 x 4 parameter `w`, a parameter `b` of 4, and the methods in `source`.
+/// These can call `hotops.NAME`, and `careless.NAME` for a library that a test defines.
 Module model_with(const std::string& source);
 
 /// The source of `forward(self, x, y, m, k: int = 1, f: float = 1.5)`, given its unindented body.
 std::string forward_source(const std::string& body);
 
-/// Fresh, equal inputs for that method: x and y of 4 x 4, and a bool mask m.
+/// Fresh, equal inputs for that method: x and y of 4 x 4, and a bool mask m. Those of int8
+/// are large enough for sums and products to wrap around.
 std::vector<c10::IValue> forward_inputs(c10::ScalarType dtype, c10::Device device = at::kCPU);
 
 Module saved_and_loaded(const Module& model, c10::Device device = at::kCPU);
@@ -35,6 +39,7 @@ struct RewriteCase {
 
 /// Expects each body to be rewritten as given, and no further by a second go. For floating and
 /// integer inputs, wherever the original returns, the result and the inputs must end up the same.
-void expect_rewrites(const std::vector<RewriteCase>& cases);
+void expect_rewrites(const std::vector<RewriteCase>& cases,
+                     const graphs::passes::Passes& passes = graphs::passes::all_passes());
 
 }  // namespace hotops::testing

@@ -34,10 +34,40 @@ TEST(Optimize, ReportsWhatFindRewritesForetold) {
 
 TEST(Optimize, RunsOnlyTheNamedPasses) {
   Module model = model_with(forward_source(kEverything));
-  EXPECT_THROW(optimize(model, {"linear", "conv"}), graphs::InputError);
+  EXPECT_THROW(optimize(model, {"linear", "no such pass"}), graphs::InputError);
   EXPECT_EQ(hotops_calls(model), "");
   optimize(model, {"linear", "cumsum"});
   EXPECT_EQ(hotops_calls(model), "matmul+swish masked_cumsum");
+}
+
+TEST(Optimize, CanStopAfterAnyPlace) {
+  const auto make = [] {
+    return model_with("def project(self, x):\n  return x @ self.w\n" +
+                      forward_source("return self.project(x).relu(), y * y.sigmoid()"));
+  };
+  const std::vector<std::string> calls = {"", "matmul", "matmul swish", "matmul+relu swish"};
+  const std::vector<graphs::RewritePlace> places = find_rewrites(make()).places;
+  ASSERT_EQ(places.size(), 3);
+  for (size_t limit = 0; limit <= places.size(); ++limit) {
+    Module model = make();
+    EXPECT_EQ(optimize(model, graphs::pass_names(), limit).places.size(), limit);
+    EXPECT_EQ(hotops_calls(model), calls[limit]);
+  }
+  EXPECT_EQ(graphs::describe(places[0]),
+            "\"matmul\" of the linear pass, in Model.project at <string>:2");
+  EXPECT_EQ(places[2].function, "Model.forward");
+}
+
+// Inlining folds constants, and libtorch would save the product as an int.
+TEST(Optimize, KeepsALargeFloatAFloat) {
+  const std::string helper = "def project(self, x):\n  return x @ x\n";
+  for (const char* use : {"x * (1e5 * 1e5)", "x * torch.sigmoid(x * (1e8 * -1e8))"}) {
+    Module model = saved_and_loaded(
+        model_with(helper + forward_source(c10::str("return self.project(x).relu(), ", use))));
+    const c10::IValue expected = model.forward(forward_inputs(at::kLong));
+    optimize(model);
+    expect_same(saved_and_loaded(model).forward(forward_inputs(at::kLong)), expected);
+  }
 }
 
 TEST(Optimize, MakesTwoOperatorsOfThePipeline) {

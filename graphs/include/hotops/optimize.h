@@ -1,6 +1,7 @@
 // Rewrites TorchScript models to call the hotops operators.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -23,12 +24,40 @@ struct Rewrite {
   int64_t count = 0;
 };
 
-struct OptimizeReport {
-  std::vector<Rewrite> rewrites;   ///< In the order of the passes; empty if nothing changed.
-  std::vector<std::string> notes;  ///< Code that was left alone, and why.
+/// What a model in eval mode does with a piece of its code, as far as its attributes and constants
+/// tell.
+enum class EvalMode {
+  kMayRun,
+  /// Runs it only for the calls that one of PyTorch's fused inference kernels turns down, as with
+  /// most of nn.TransformerEncoderLayer and nn.MultiheadAttention.
+  kBypassed,
+  /// It lies behind a test such as `if self.training`, or no method of the model leads to it.
+  kNeverRuns,
 };
 
-/// Every pass, in the order in which they run: swish, cumsum, swiglu, linear.
+/// One single rewrite.
+struct RewritePlace {
+  std::string pass;
+  std::string pattern;
+  std::string function;  ///< Such as "torch.nn.modules.linear.Linear.forward".
+  std::string module;    ///< The first submodule with that method, such as "layers.0.fc"; or empty.
+  std::string source;    ///< Such as "model.py:12"; empty if unknown.
+  EvalMode eval_mode = EvalMode::kMayRun;
+};
+
+struct OptimizeReport {
+  std::vector<Rewrite> rewrites;          ///< In the order of the passes; empty if nothing changed.
+  std::vector<std::string> notes;         ///< Code that was left alone, and why.
+  std::vector<RewritePlace> places = {};  ///< In the order in which they were rewritten.
+};
+
+/// The place in words, for a message.
+std::string describe(const RewritePlace& place);
+
+/// How many of the places that `rewrite` counts lie in code of that kind.
+int64_t count_places(const OptimizeReport& report, const Rewrite& rewrite, EvalMode mode);
+
+/// Every pass, in the order in which they run.
 const std::vector<std::string>& pass_names();
 
 /// Rewrites the methods of `module` and of its submodules, and the functions that they call, in
@@ -36,6 +65,11 @@ const std::vector<std::string>& pass_names();
 /// Throws InputError for an unknown pass. If it throws, the module is unchanged.
 OptimizeReport optimize(torch::jit::Module& module,
                         const std::vector<std::string>& passes = pass_names());
+
+/// The same for only the first `limit` of the report's places. Their order is the same at each
+/// call, so bisection finds the first one that changes a result.
+OptimizeReport optimize(torch::jit::Module& module, const std::vector<std::string>& passes,
+                        size_t limit);
 
 /// What `optimize` would report. Changes nothing.
 OptimizeReport find_rewrites(const torch::jit::Module& module,

@@ -2,19 +2,24 @@
 #include <cmath>
 #include <numbers>
 
-#include "graphs/passes/rule.h"
+#include "graphs/passes/engine/effects.h"
+#include "graphs/passes/engine/pass.h"
 
-namespace hotops::graphs::passes {
+namespace hotops::graphs::passes::linear {
 namespace {
 
-constexpr size_t kActivationInput = 3;  // of both kLinear and kMatmul
+const Symbol kLinear = ours("linear");
+const Symbol kMatmul = ours("matmul");
 
 /// One of our products, with no activation yet. A reshape in between changes nothing for an
-/// element-wise function, and GPT-2 has one.
-Pattern product_with(const Pattern& right) {
-  const std::vector<Pattern> inputs = {any(), right, any(), constant("none")};
-  const Pattern product = named("product", either({op(kLinear, inputs), op(kMatmul, inputs)}));
-  const Pattern shape = typed(c10::ListType::ofInts());
+/// element-wise function, and GPT-2 has one. `addend` is what the bias of a matmul may be.
+Pattern product_with(const Pattern& right, const Pattern& addend) {
+  const auto product_of = [&](Symbol kind, const Pattern& bias) {
+    return op(kind, {named("a", any()), named("b", right), named("bias", bias), constant("none")});
+  };
+  const Pattern product =
+      named("product", either({product_of(kLinear, any()), product_of(kMatmul, addend)}));
+  const Pattern shape = named("shape", typed(c10::ListType::ofInts()));
   return named("x", either({product, op(aten::view, {product, shape}),
                             op(aten::reshape, {product, shape})}));
 }
@@ -32,29 +37,38 @@ Pattern written_out_gelu(const Pattern& x, const Pattern& curve) {
       {times(times(x, half), step), times(x, times(step, half)), times(times(x, step), half)});
 }
 
+Value* build_activated(const Match& match, const std::string& activation) {
+  Graph& graph = match.graph();
+  Value* product =
+      graph.insert(match["product"]->node()->kind(), {match["a"], match["b"], match["bias"]},
+                   {{"activation", activation}});
+  if (!match["shape"]) return product;
+  Value* view = graph.insert(match["x"]->node()->kind(), {product, match["shape"]});
+  // A view cannot do all that a new tensor can: `detach_` refuses it, for one.
+  const bool may_be_view =
+      !allocates(match.root()) || match.memory->is_only_read_here(match.root()->output());
+  return may_be_view ? view : graph.insert(aten::clone, {view});
+}
+
 Rule fold_activation(const std::string& activation, Pattern pattern) {
-  return {activation + " after a product", std::move(pattern), [activation](const Match& match) {
-            Node* product = match["product"]->node();
-            const torch::jit::WithInsertPoint before(product);
-            product->replaceInput(kActivationInput, match.graph().insertConstant(activation));
-            return match["x"];
-          }};
+  return {activation + " after a product", std::move(pattern),
+          [activation](const Match& match) { return build_activated(match, activation); }};
 }
 
 std::vector<Rule> activation_rules() {
-  const Pattern x = product_with(any());
+  const Pattern x = product_with(any(), any());
 
   // Written out, a GELU takes integers and complex numbers, and `gelu` does not. A product with a
-  // floating-point matrix is neither.
-  const Pattern real = product_with(weight(2));
+  // floating-point matrix is neither, unless a complex number is added, which `linear` refuses.
+  const Pattern real = product_with(weight(2), either({none(), weight(1)}));
   const Pattern erf = op(aten::erf, {either({op(aten::div, {real, number(std::numbers::sqrt2)}),
                                              times(real, number(1 / std::numbers::sqrt2))})});
   const Pattern cubic = plus(real, times(op(aten::pow, {real, number(3)}), number(0.044715)));
   const Pattern tanh = op(aten::tanh, {times(cubic, number(std::sqrt(2 / std::numbers::pi)))});
 
   return {
-      fold_activation("swish",
-                      either({op(kSwish, {x, number(1)}), applied(aten::silu, aten::silu_, {x})})),
+      fold_activation("swish", either({op(ours("swish"), {x, number(1)}),
+                                       applied(aten::silu, aten::silu_, {x})})),
       fold_activation("relu", applied(aten::relu, aten::relu_, {x})),
       fold_activation("gelu", either({applied(aten::gelu, aten::gelu_, {x, constant("none")}),
                                       written_out_gelu(real, erf)})),
@@ -70,18 +84,16 @@ auto build_product(Symbol kind, bool transpose) {
     Graph& graph = match.graph();
     Value* b = transpose ? graph.insert(aten::t, {match["b"]}) : match["b"];
     std::vector<torch::jit::NamedValue> inputs = {match["a"], b};
-    if (match.names.contains("bias")) inputs.emplace_back(match["bias"]);
+    if (match["bias"]) inputs.emplace_back(match["bias"]);
     return graph.insert(kind, inputs);
   };
 }
 
-}  // namespace
-
-std::vector<Rule> linear_rules() {
+std::vector<Rule> rules() {
   const Pattern a = tensor("a");
   const Pattern b = tensor("b");
   const std::vector<Pattern> bare = {a, b, none(), constant("none")};
-  std::vector<Rule> rules = {
+  std::vector<Rule> all = {
       {"linear", op(aten::linear, {a, b, named("bias", any())}), build_product(kLinear, false)},
       {"matmul", either({op(aten::matmul, {a, b}), op(aten::mm, {a, b})}),
        build_product(kMatmul, false)},
@@ -94,8 +106,12 @@ std::vector<Rule> linear_rules() {
       {"bias after a linear", plus(op(kLinear, bare), named("bias", weight(1))),
        build_product(kMatmul, true)},
   };
-  for (Rule& rule : activation_rules()) rules.push_back(std::move(rule));
-  return rules;
+  for (Rule& rule : activation_rules()) all.push_back(std::move(rule));
+  return all;
 }
 
-}  // namespace hotops::graphs::passes
+// Late, since an activation saves less than the fusions that would take the same nodes.
+const RegisteredPass kPass({.name = "linear", .order = 40, .rules = rules()});
+
+}  // namespace
+}  // namespace hotops::graphs::passes::linear

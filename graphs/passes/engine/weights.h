@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "graphs/passes/ir.h"
+#include "graphs/passes/engine/ir.h"
 
 namespace hotops::graphs::passes {
 

@@ -1,9 +1,19 @@
 #include <gtest/gtest.h>
 
 #include "cpp_tests/graphs/passes/models.h"
+#include "cpp_tests/graphs/passes/random_programs.h"
+#include "hotops/optimize.h"
 
 namespace hotops::testing {
 namespace {
+
+const RandomChains kLinearChains(
+    "linear", {{{"X @ V", "X.mm(self.w)", "torch.linear(X, self.w)", "self.project(X)",
+                 "torch.addmm(self.b, X, V)", "torch.addmm(V, X, self.w, beta=2)"},
+                {"P + self.b", "V + P", "P.add_(V)", "P.reshape([4, 4])", "P.view([4, 4])", "P"},
+                {"P.relu()", "P.relu_()", "torch.gelu(P)", "torch.gelu(P, approximate='tanh')",
+                 "torch.silu_(P)", "P * P.sigmoid()",
+                 "P * 0.5 * (1.0 + torch.erf(P / 1.4142135623730951))"}}});
 
 TEST(LinearPass, RewritesEveryProduct) {
   expect_rewrites({
@@ -67,7 +77,25 @@ TEST(LinearPass, FoldsInAWrittenOutGeluAfterARealWeight) {
       {real + tanh_form("0.044715") + ", p", "linear+bias"},
       {real + "return p * 0.5 * (1.0 + torch.erf(p / 1.414))", "linear+bias"},
       {"p = x @ y\n" + tanh_form("0.044715"), "matmul"},
+      {"p = x @ self.w + self.b\n" + tanh_form("0.044715"), "matmul+bias+gelu_tanh"},
+      {"p = x @ self.w + y * 1j\n" + tanh_form("0.044715"), "matmul+bias"},
   });
+}
+
+TEST(LinearPass, ANewTensorDoesNotBecomeAView) {
+  expect_rewrites({
+      {"return torch.gelu((x @ x).view([-1])).detach_()", "matmul+gelu"},
+      {"return torch.relu((x @ x).reshape([2, 8])).detach_()", "matmul+relu"},
+  });
+  const auto rewritten = [](const std::string& use) {
+    Module model = model_with(forward_source("h = torch.gelu((x @ y).view([2, 8]))\n" + use));
+    graphs::optimize(model);
+    return model;
+  };
+  EXPECT_FALSE(rewritten("return h").forward(forward_inputs(at::kFloat)).toTensor().is_view());
+  // That takes a copy, which is spared where nothing could tell.
+  const auto graph = rewritten("return h.view([4, 4]) @ y").get_method("forward").graph();
+  EXPECT_EQ(graph->toString().find("aten::clone"), std::string::npos) << *graph;
 }
 
 }  // namespace

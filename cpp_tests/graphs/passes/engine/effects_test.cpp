@@ -1,10 +1,15 @@
 #include <gtest/gtest.h>
+#include <torch/library.h>
 
 #include "cpp_tests/graphs/passes/models.h"
 #include "hotops/optimize.h"
 
 namespace hotops::testing {
 namespace {
+
+TORCH_LIBRARY(careless, library) {
+  library.def("bump(Tensor x) -> Tensor", [](const at::Tensor& x) { return x.add_(1).clone(); });
+}
 
 TEST(Effects, NothingMovesAcrossAWriteToAnOperand) {
   const auto around = [](const std::string& before, const std::string& between) {
@@ -40,6 +45,26 @@ TEST(Effects, AliasesThatNoSchemaDeclaresCount) {
       {"a = x.clone()\nb = y.clone()\nfor i in range(k + 2):\n  s = torch.sigmoid(a)\n"
        "  b.add_(1)\n  a = a * s\n  b = a\nreturn a, b",
        ""},
+  });
+}
+
+TEST(Effects, WritesThatNoSchemaDeclaresCount) {
+  const auto around = [](const std::string& call, const std::string& calls = "") {
+    return RewriteCase{"a = x[0].clone()\nv = torch.ones_like(a)\ng = torch.sigmoid(a)\nn = " +
+                           call + "\nreturn a * g, n",
+                       calls};
+  };
+  expect_rewrites({
+      around("torch.native_batch_norm(y, None, None, a, v, True, 0.5, 1e-5)[0]"),
+      around("torch.native_batch_norm(y, None, None, v, a, k > 0, 0.5, 1e-5)[0]"),
+      around("torch.batch_norm(y, None, None, a, v, True, 0.5, 1e-5, False)"),
+      around("torch._batch_norm_impl_index(y, None, None, a, v, True, 0.5, 1e-5, False)[0]"),
+      around("torch.instance_norm(y[None], None, None, a, v, True, 0.5, 1e-5, False)"),
+      around("torch.batch_norm_update_stats(y, a, v, 0.5)[0]"),
+      around("torch._no_grad_embedding_renorm_(a[None], m[0].long() * 0, 0.1, 2.0)"),
+      around("careless.bump(a)"),
+      around("torch.batch_norm(y, None, None, a, v, False, 0.5, 1e-5, False)", "swish"),
+      around("torch.batch_norm(y, a, None, None, None, True, 0.5, 1e-5, False)", "swish"),
   });
 }
 

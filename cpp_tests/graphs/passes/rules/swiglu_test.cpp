@@ -1,9 +1,14 @@
 #include <gtest/gtest.h>
 
 #include "cpp_tests/graphs/passes/models.h"
+#include "cpp_tests/graphs/passes/random_programs.h"
 
 namespace hotops::testing {
 namespace {
+
+const RandomChains kSwigluChains("swiglu", {{{"X + V", "X", "X.t()"},
+                                             {"torch.silu(P)", "torch.silu_(P)"},
+                                             {"P * V", "V * P", "P * P"}}});
 
 TEST(SwigluPass, RewritesEverySpellingOfTheGate) {
   expect_rewrites({

@@ -1,9 +1,19 @@
 #include <gtest/gtest.h>
 
 #include "cpp_tests/graphs/passes/models.h"
+#include "cpp_tests/graphs/passes/random_programs.h"
 
 namespace hotops::testing {
 namespace {
+
+const RandomChains kCumsumChains(
+    "cumsum", {{{"X * m", "m * X", "X * V", "X.masked_fill(m, 0)", "X.masked_fill(~m, 0)",
+                 "X.masked_fill(m, C)", "torch.where(m, X, 0.0)", "torch.where(m == 0, 0, X)"},
+                {"P.cumsum(0)", "P.cumsum(k)"}},
+               {{"X * m", "X"},
+                {"P.flip([1])", "P.flip([1])", "P.flip([0])"},
+                {"P.cumsum(1)"},
+                {"P.flip([1])"}}});
 
 TEST(CumsumPass, KeepsDimAndDtype) {
   expect_rewrites({

@@ -1,4 +1,4 @@
-#include "graphs/passes/weights.h"
+#include "graphs/passes/engine/weights.h"
 
 namespace hotops::graphs::passes {
 namespace {

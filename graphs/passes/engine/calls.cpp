@@ -1,4 +1,4 @@
-#include "graphs/passes/calls.h"
+#include "graphs/passes/engine/calls.h"
 
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
@@ -7,21 +7,18 @@
 
 #include <unordered_set>
 
+#include "graphs/passes/engine/effects.h"
+
 namespace hotops::graphs::passes {
 namespace {
 
-/// Null unless the node is a call whose target is known, and is written in TorchScript.
-GraphFunction* callee_of(Node* node) {
-  const bool is_call = node->kind() == prim::CallFunction || node->kind() == prim::CallMethod;
-  return is_call ? torch::jit::tryToGraphFunction(node) : nullptr;
-}
-
+/// The operators that write, and whose tensor result may go unused.
 std::vector<Node*> tensor_writes(Graph& graph) {
   std::vector<Node*> nodes = all_nodes(graph);
-  std::erase_if(nodes, [](const Node* node) {
-    const c10::FunctionSchema* schema = node->maybeSchema();
-    return !schema || !schema->is_mutable() || node->outputs().empty() ||
-           node->output(0)->type()->kind() != c10::TypeKind::TensorType;
+  std::erase_if(nodes, [](Node* node) {
+    return !node->maybeSchema() || node->outputs().empty() ||
+           node->output(0)->type()->kind() != c10::TypeKind::TensorType ||
+           written_inputs(node).empty();
   });
   return nodes;
 }
@@ -64,6 +61,25 @@ struct CallOrder {
 
 }  // namespace
 
+GraphFunction* callee_of(Node* node) {
+  const bool is_call = node->kind() == prim::CallFunction || node->kind() == prim::CallMethod;
+  return is_call ? torch::jit::tryToGraphFunction(node) : nullptr;
+}
+
+std::vector<GraphFunction*> methods_and_hooks(const torch::jit::Module& module) {
+  const c10::ClassType& type = *module.type();
+  std::vector<GraphFunction*> found;
+  for (const auto& functions :
+       {type.methods(), type.getForwardPreHooks(), type.getForwardHooks()}) {
+    for (torch::jit::Function* function : functions) {
+      if (GraphFunction* scripted = torch::jit::tryToGraphFunction(*function)) {
+        found.push_back(scripted);
+      }
+    }
+  }
+  return found;
+}
+
 std::vector<GraphFunction*> functions_of(GraphFunction& function) {
   CallOrder order;
   order.visit(&function);
@@ -73,13 +89,7 @@ std::vector<GraphFunction*> functions_of(GraphFunction& function) {
 std::vector<GraphFunction*> functions_of(const torch::jit::Module& model) {
   CallOrder order;
   for (const torch::jit::Module& module : model.modules()) {
-    const c10::ClassType& type = *module.type();
-    for (const auto& functions :
-         {type.methods(), type.getForwardPreHooks(), type.getForwardHooks()}) {
-      for (torch::jit::Function* function : functions) {
-        order.visit(torch::jit::tryToGraphFunction(*function));
-      }
-    }
+    for (GraphFunction* function : methods_and_hooks(module)) order.visit(function);
   }
   return order.functions;
 }
@@ -97,9 +107,9 @@ std::shared_ptr<Graph> inline_calls(Graph& graph,
     torch::jit::inlineCallTo(node, callee, body);
     inlined = true;
   }
-  if (!inlined) return copy;
+  if (!inlined) return nullptr;
   simplify(copy);
-  return loses_a_write_when_loaded(*copy) ? graph.copy() : copy;
+  return loses_a_write_when_loaded(*copy) ? nullptr : copy;
 }
 
 void replace_body(GraphFunction& function, std::shared_ptr<Graph> body) {

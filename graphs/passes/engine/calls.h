@@ -8,11 +8,17 @@
 #include <memory>
 #include <vector>
 
-#include "graphs/passes/ir.h"
+#include "graphs/passes/engine/ir.h"
 
 namespace hotops::graphs::passes {
 
 using torch::jit::GraphFunction;
+
+/// Null unless the node is a call whose target is known, and is written in TorchScript.
+GraphFunction* callee_of(Node* node);
+
+/// The module's own functions that are written in TorchScript.
+std::vector<GraphFunction*> methods_and_hooks(const torch::jit::Module& module);
 
 /// `function` and all that it calls, directly or not. Each comes after those that it calls.
 std::vector<GraphFunction*> functions_of(GraphFunction& function);
@@ -21,8 +27,8 @@ std::vector<GraphFunction*> functions_of(GraphFunction& function);
 std::vector<GraphFunction*> functions_of(const torch::jit::Module& model);
 
 /// A copy of `graph` with each call replaced by the body that `body_of` gives, unless that is null,
-/// and with the branches that this decides, such as `if inplace`, folded away. If that could lose a
-/// write, it is a plain copy.
+/// and with the branches that this decides, such as `if inplace`, folded away. Null if there is no
+/// such call, or if that could lose a write.
 std::shared_ptr<Graph> inline_calls(Graph& graph,
                                     const std::function<Graph*(GraphFunction*)>& body_of);
 

@@ -1,20 +1,17 @@
 // cumsum becomes ours, and takes in the mask before it and the flips around it.
-#include <algorithm>
+#include "graphs/passes/engine/pass.h"
 
-#include "graphs/passes/effects.h"
-#include "graphs/passes/rule.h"
-
-namespace hotops::graphs::passes {
+namespace hotops::graphs::passes::cumsum {
 namespace {
 
 /// Our cumsum of `input`, with its options under their own names.
 Pattern scan_of(const Pattern& input) {
-  return op(kCumsum, {input, named("dim", any()), named("dtype", any()), named("reverse", any()),
-                      named("exclusive", any())});
+  return op(ours("cumsum"), {input, named("dim", any()), named("dtype", any()),
+                             named("reverse", any()), named("exclusive", any())});
 }
 
 Value* insert_masked_scan(const Match& match, Value* x, Value* mask, bool drop_masked) {
-  return match.graph().insert(kMaskedCumsum, {x, mask, match["dim"]},
+  return match.graph().insert(ours("masked_cumsum"), {x, mask, match["dim"]},
                               {{"dtype", match["dtype"]},
                                {"reverse", match["reverse"]},
                                {"exclusive", match["exclusive"]},
@@ -33,25 +30,23 @@ Pattern dropping() {
 Value* build_dropping_scan(const Match& match) {
   Value* x = match["x"];
   // where(mask, x, 0.0) is floating even if x is not; masked_fill keeps the dtype.
-  if (match.names.contains("zero")) x = insert_promotion(x, match["zero"]);
-  Value* keep = match.names.contains("keep")
-                    ? match["keep"]
-                    : match.graph().insert(aten::logical_not, {match["drop"]});
+  if (match["zero"]) x = insert_promotion(x, match["zero"]);
+  Value* keep =
+      match["keep"] ? match["keep"] : match.graph().insert(aten::logical_not, {match["drop"]});
   return insert_masked_scan(match, x, keep, /*drop_masked=*/true);
 }
 
-/// Matches a list that holds the scan's dim alone. A list is mutable, so only flips may use it.
+/// Matches a list that holds the scan's dim alone.
 bool is_scanned_dim(Value* list, Match& match) {
-  const auto is_flip = [](const torch::jit::Use& use) { return use.user->kind() == aten::flip; };
-  if (!std::ranges::all_of(list->uses(), is_flip)) return false;
-
-  const std::optional<double> dim = constant_number(match["dim"]);
+  if (!match.memory->is_unchanging(list)) return false;
+  const std::optional<int64_t> dim = torch::jit::constant_as<int64_t>(match["dim"]);
   if (const std::optional<c10::IValue> dims = torch::jit::toIValue(list)) {
-    return dim && dims->toIntVector() == std::vector{static_cast<int64_t>(*dim)};
+    return dim && dims->toIntVector() == std::vector{*dim};
   }
   const Node* node = list->node();
   return node->kind() == prim::ListConstruct && node->inputs().size() == 1 &&
-         (node->input() == match["dim"] || (dim && constant_number(node->input()) == dim));
+         (node->input() == match["dim"] ||
+          (dim && torch::jit::constant_as<int64_t>(node->input()) == dim));
 }
 
 Pattern flipped_scan() {
@@ -62,9 +57,7 @@ Pattern flipped_scan() {
   };
 }
 
-}  // namespace
-
-std::vector<Rule> cumsum_rules() {
+std::vector<Rule> rules() {
   const Pattern x = tensor("x");
   const Pattern zero = either(
       {named("zero", number(0)), op(aten::zeros_like, {x, none(), none(), any(), any(), any()})});
@@ -74,13 +67,13 @@ std::vector<Rule> cumsum_rules() {
       {"cumsum",
        op(aten::cumsum, {x, named("dim", typed(c10::IntType::get())), named("dtype", any())}),
        [](const Match& match) {
-         return match.graph().insert(kCumsum, {match["x"], match["dim"]},
+         return match.graph().insert(ours("cumsum"), {match["x"], match["dim"]},
                                      {{"dtype", match["dtype"]}});
        }},
       {"flips around a cumsum", flipped_scan(),
        [](const Match& match) {
          return match.graph().insert(
-             kCumsum, {match["x"], match["dim"]},
+             ours("cumsum"), {match["x"], match["dim"]},
              {{"dtype", match["dtype"]}, {"reverse", true}, {"exclusive", match["exclusive"]}});
        }},
       {"x * mask before a cumsum", scan_of(op(aten::mul, {x, tensor("mask")})),
@@ -96,4 +89,8 @@ std::vector<Rule> cumsum_rules() {
   };
 }
 
-}  // namespace hotops::graphs::passes
+// Before the swiglu pass: the product in `cumsum(swish(x) * mask)` is a mask, and no gate.
+const RegisteredPass kPass({.name = "cumsum", .order = 20, .rules = rules()});
+
+}  // namespace
+}  // namespace hotops::graphs::passes::cumsum

@@ -1,0 +1,60 @@
+#include "graphs/passes/engine/ir.h"
+
+#include <cmath>
+
+namespace hotops::graphs::passes {
+namespace {
+
+void collect_nodes(Block& block, bool with_forks, std::vector<Node*>& nodes) {
+  for (Node* node : block.nodes()) {
+    nodes.push_back(node);
+    for (Block* nested : node->blocks()) collect_nodes(*nested, with_forks, nodes);
+    if (with_forks && node->hasAttribute(c10::attr::Subgraph)) {
+      collect_nodes(*node->g(c10::attr::Subgraph)->block(), with_forks, nodes);
+    }
+  }
+}
+
+/// From 1e17 up, a float is saved with an exponent.
+bool is_saved_as_int(double number) {
+  return std::abs(number) >= 1e10 && std::abs(number) < 1e17 && number == std::round(number);
+}
+
+}  // namespace
+
+Symbol ours(const std::string& name) { return Symbol::fromQualString("hotops::" + name); }
+
+bool is_ours(const Node* node) {
+  static const Symbol kNamespace = Symbol::fromQualString("namespaces::hotops");
+  return node->kind().ns() == kNamespace;
+}
+
+std::vector<Node*> nodes_in(Block& block) {
+  std::vector<Node*> nodes;
+  collect_nodes(block, /*with_forks=*/false, nodes);
+  return nodes;
+}
+
+std::vector<Node*> all_nodes(Graph& graph) {
+  std::vector<Node*> nodes;
+  collect_nodes(*graph.block(), /*with_forks=*/true, nodes);
+  return nodes;
+}
+
+Value* insert_promotion(Value* x, Value* number) {
+  Graph& graph = *x->owningGraph();
+  return graph.insert(aten::to, {x, graph.insert(aten::result_type, {x, number})});
+}
+
+void protect_large_floats(Graph& graph) {
+  for (Node* node : all_nodes(graph)) {
+    if (node->kind() != prim::Constant) continue;
+    const std::optional<c10::IValue> constant = torch::jit::toIValue(node->output());
+    if (!constant || !constant->isDouble() || !is_saved_as_int(constant->toDouble())) continue;
+    const torch::jit::WithInsertPoint here(node);
+    const auto whole = static_cast<int64_t>(constant->toDouble());
+    node->output()->replaceAllUsesWith(node->owningGraph()->insert(aten::Float, {whole}));
+  }
+}
+
+}  // namespace hotops::graphs::passes

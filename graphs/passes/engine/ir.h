@@ -1,0 +1,37 @@
+// What the passes share about TorchScript's graphs.
+#pragma once
+
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <string>
+#include <vector>
+
+namespace hotops::graphs::passes {
+
+using c10::Symbol;
+using torch::jit::Block;
+using torch::jit::Graph;
+using torch::jit::Node;
+using torch::jit::Value;
+namespace aten = c10::aten;
+namespace prim = c10::prim;
+
+/// The kind of the nodes that call `hotops::NAME`.
+Symbol ours(const std::string& name);
+bool is_ours(const Node* node);
+
+/// The nodes of a block in program order, each followed by those of its nested blocks.
+std::vector<Node*> nodes_in(Block& block);
+
+/// The same for a whole graph, and for the graphs that it forks.
+std::vector<Node*> all_nodes(Graph& graph);
+
+/// Inserts a cast of `x` to the dtype that it has after arithmetic with `number`. For a floating
+/// `x` that is a no-op, but a graph does not tell its dtypes.
+Value* insert_promotion(Value* x, Value* number);
+
+/// libtorch saves a whole float from 1e10 up without its decimal point, so that it loads as an int.
+/// This spells each such constant as `float(10000000000)`.
+void protect_large_floats(Graph& graph);
+
+}  // namespace hotops::graphs::passes

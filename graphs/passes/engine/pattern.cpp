@@ -1,0 +1,132 @@
+#include "graphs/passes/engine/pattern.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace hotops::graphs::passes {
+
+Value* Match::operator[](std::string_view name) const {
+  for (const auto& [key, value] : names) {
+    if (key == name) return value;
+  }
+  return nullptr;
+}
+
+std::optional<c10::Scalar> Match::number(const Value* value) const {
+  const std::optional<c10::IValue> constant = torch::jit::toIValue(value);
+  if (!constant) return std::nullopt;
+  if (constant->isInt() || constant->isDouble()) return constant->toScalar();
+  if (!constant->isTensor()) return std::nullopt;
+
+  const at::Tensor& tensor = constant->toTensor();
+  if (tensor.dim() != 0 || tensor.is_complex() || !memory->is_unchanging(value)) {
+    return std::nullopt;
+  }
+  return tensor.item();
+}
+
+Pattern named(std::string_view name, Pattern pattern) {
+  return [name, pattern = std::move(pattern)](Value* value, Match& match) {
+    if (const Value* known = match[name]) return known == value;
+    match.names.emplace_back(name, value);
+    return pattern(value, match);
+  };
+}
+
+Pattern satisfying(std::function<bool(const Value*, const Match&)> test) {
+  return [test = std::move(test)](Value* value, Match& match) {
+    match.operands.push_back(value);
+    return test(value, match);
+  };
+}
+
+Pattern any() {
+  return satisfying([](const Value*, const Match&) { return true; });
+}
+
+Pattern typed(c10::TypePtr type) {
+  return satisfying([type = std::move(type)](const Value* value, const Match&) {
+    return value->type()->isSubtypeOf(*type);
+  });
+}
+
+Pattern tensor(std::string_view name) {
+  return named(name, satisfying([](const Value* value, const Match& match) {
+                 return value->type()->kind() == c10::TypeKind::TensorType && !match.number(value);
+               }));
+}
+
+Pattern weight(int64_t rank) {
+  return satisfying([rank](const Value* value, const Match& match) {
+    return match.weights->is_weight(value, rank);
+  });
+}
+
+Pattern saved_for_backward(Pattern pattern) {
+  return [pattern = std::move(pattern)](Value* value, Match& match) {
+    match.saved.push_back(value);
+    return pattern(value, match) && !match.memory->is_written_from(value, match.root());
+  };
+}
+
+Pattern constant(c10::IValue expected) {
+  return [expected = std::move(expected)](Value* value, Match&) {
+    const std::optional<c10::IValue> actual = torch::jit::toIValue(value);
+    return actual && !actual->isTensor() && *actual == expected;
+  };
+}
+
+Pattern number(double expected) {
+  const double slack = expected == std::round(expected) ? 0 : 1e-10 * std::abs(expected);
+  return [expected, slack](Value* value, Match& match) {
+    const std::optional<c10::Scalar> actual = match.number(value);
+    return actual && std::abs(actual->toDouble() - expected) <= slack;
+  };
+}
+
+Pattern none() {
+  return [](Value* value, Match&) { return value->mustBeNone(); };
+}
+
+Pattern op(Symbol kind, std::vector<Pattern> inputs) {
+  return [kind, inputs = std::move(inputs)](Value* value, Match& match) {
+    Node* node = value->node();
+    if (node->kind() != kind || node->inputs().size() != inputs.size() ||
+        node->outputs().size() != 1) {
+      return false;
+    }
+    match.nodes.push_back(node);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i](node->input(i), match)) return false;
+    }
+    return true;
+  };
+}
+
+Pattern kept(Pattern pattern) {
+  return [pattern = std::move(pattern)](Value* value, Match& match) {
+    if (std::ranges::count(match.kept, value) == 0) match.kept.push_back(value);
+    return pattern(value, match);
+  };
+}
+
+Pattern either(std::vector<Pattern> choices) {
+  return [choices = std::move(choices)](Value* value, Match& match) {
+    const Match before = match;
+    for (const Pattern& choice : choices) {
+      if (choice(value, match)) return true;
+      match = before;
+    }
+    return false;
+  };
+}
+
+Pattern times(const Pattern& a, const Pattern& b) {
+  return either({op(aten::mul, {a, b}), op(aten::mul, {b, a})});
+}
+
+Pattern plus(const Pattern& a, const Pattern& b) {
+  return either({op(aten::add, {a, b, number(1)}), op(aten::add, {b, a, number(1)})});
+}
+
+}  // namespace hotops::graphs::passes

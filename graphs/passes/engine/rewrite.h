@@ -1,0 +1,17 @@
+// Applies passes to one graph.
+#pragma once
+
+#include <functional>
+
+#include "graphs/passes/engine/pass.h"
+
+namespace hotops::graphs::passes {
+
+/// Is asked before each rewrite, and given the outermost node of what would be replaced.
+using Permit = std::function<bool(const Pass&, const Rule&, const Node* root)>;
+
+/// Applies the rules wherever that is safe and permitted, until none matches, in the same order at
+/// each call. No block is destroyed. Returns whether anything changed.
+bool rewrite(Graph& graph, const Passes& passes, const Weights& weights, const Permit& permit);
+
+}  // namespace hotops::graphs::passes

@@ -1,0 +1,20 @@
+// swish(gate) * up becomes swiglu.
+#include "graphs/passes/engine/pass.h"
+
+namespace hotops::graphs::passes::swiglu {
+namespace {
+
+std::vector<Rule> rules() {
+  const Pattern saved = saved_for_backward(tensor("gate"));
+  const Pattern gate = either({op(ours("swish"), {saved, number(1)}), op(aten::silu, {saved}),
+                               op(aten::silu_, {tensor("gate")})});
+  return {{"swish(gate) * up", times(gate, tensor("up")), [](const Match& match) {
+             return match.graph().insert(ours("swiglu"), {match["gate"], match["up"]});
+           }}};
+}
+
+// Before the linear pass, which would take half of a swiglu for a product's activation.
+const RegisteredPass kPass({.name = "swiglu", .order = 30, .rules = rules()});
+
+}  // namespace
+}  // namespace hotops::graphs::passes::swiglu
