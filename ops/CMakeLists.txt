@@ -53,6 +53,6 @@ function(hotops_sources)
 endfunction()
 
 add_subdirectory(common/cpu)
-foreach(folder common ${HOTOPS_FAMILIES})
+foreach(folder common split ${HOTOPS_FAMILIES})
   add_subdirectory(${folder})
 endforeach()

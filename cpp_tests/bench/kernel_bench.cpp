@@ -18,7 +18,7 @@ using namespace hotops::ops;
 
 constexpr char kUsage[] =
     "usage: kernel_bench scan OUTER LENGTH INNER\n"
-    "       kernel_bench matmul M K N [TILE_COLUMNS SLICES]\n";
+    "       kernel_bench matmul BATCH M K N [TILE_COLUMNS SLICES]\n";
 
 void check(cudaError_t error) {
   if (error == cudaSuccess) return;
@@ -81,28 +81,31 @@ void time_scan(const Gpu& gpu, const std::vector<int64_t>& sizes) {
 }
 
 void time_matmul(const Gpu& gpu, const std::vector<int64_t>& sizes) {
-  const int64_t m = sizes[0];
-  const int64_t k = sizes[1];
-  const int64_t n = sizes[2];
-  const matmul::MatmulProblem problem{.m = m,
-                                      .n = n,
-                                      .k = k,
-                                      .a = {random_floats(m * k), k, 1},
-                                      .b = {random_floats(k * n), n, 1},
-                                      .c = {static_cast<float*>(allocate(m * n * 4)), n, 1}};
-  const auto plan = sizes.size() == 5 ? matmul::cuda::lay_out(problem, gpu, false,
-                                                              static_cast<int>(sizes[3]), sizes[4])
-                                      : matmul::cuda::plan_matmul(problem, gpu, false);
-  if (!plan || plan->copies_a) {
-    std::fputs("kernel_bench: no plan reads these operands in place\n", stderr);
+  const auto batch = static_cast<int>(sizes[0]);
+  const int64_t m = sizes[1];
+  const int64_t k = sizes[2];
+  const int64_t n = sizes[3];
+  const matmul::Problem problem{.m = m,
+                                .n = n,
+                                .k = k,
+                                .batch = {.inner = batch},
+                                .a = {{random_floats(batch * m * k), k, 1}, 0, m * k},
+                                .b = {{random_floats(batch * k * n), n, 1}, 0, k * n},
+                                .c = {static_cast<float*>(allocate(batch * m * n * 4)), n, 1}};
+  const auto plan =
+      sizes.size() == 6
+          ? split::lay_out(problem.shape(), gpu, static_cast<int>(sizes[4]), sizes[5])
+          : split::best_plan(problem.shape(), gpu, 2 * (problem.a_bytes() + problem.b_bytes()));
+  if (!plan || !problem.a.tma_reads_by_rows(k)) {
+    std::fputs("kernel_bench: no plan packs b and reads a in place at these sizes\n", stderr);
     std::exit(1);
   }
   void* const scratch = allocate(plan->scratch_bytes);
-  const matmul::MatmulProblem oriented = plan->transposed ? problem.transposed() : problem;
   const double time = median_microseconds(
-      [&] { return matmul::cuda::matmul(oriented, *plan, gpu, scratch, nullptr); });
+      [&] { return matmul::cuda::matmul(problem, *plan, gpu, scratch, nullptr); });
   std::printf("tile %d, %d slices: %.1f us (estimated %.1f), %.0f TFLOP/s\n", plan->tile_columns,
-              plan->slices, time, plan->microseconds, 2e-6 * static_cast<double>(m * n * k) / time);
+              plan->slices, time, plan->microseconds,
+              2e-6 * static_cast<double>(batch * m * n * k) / time);
 }
 
 }  // namespace
@@ -111,10 +114,10 @@ int main(int argc, char** argv) {
   const std::string_view kernel = argc > 1 ? argv[1] : "";
   std::vector<int64_t> sizes;
   for (int i = 2; i < argc; ++i) sizes.push_back(std::strtoll(argv[i], nullptr, 10));
-  const bool forced = sizes.size() == 5 && (sizes[3] == matmul::cuda::kWideTile ||
-                                            sizes[3] == matmul::cuda::kNarrowTile);
+  const bool forced =
+      sizes.size() == 6 && (sizes[4] == split::kWideTile || sizes[4] == split::kNarrowTile);
   const bool known =
-      kernel == "scan" ? sizes.size() == 3 : kernel == "matmul" && (sizes.size() == 3 || forced);
+      kernel == "scan" ? sizes.size() == 3 : kernel == "matmul" && (sizes.size() == 4 || forced);
   if (!known || std::ranges::min(sizes) < 1) {
     std::fputs(kUsage, stderr);
     return 2;

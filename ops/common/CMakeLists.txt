@@ -1,1 +1,1 @@
-hotops_sources(HOST activation.cpp device.cpp tensors.cpp CUDA cuda/probe.cu)
+hotops_sources(HOST activation.cpp device.cpp tensors.cpp PLANS gpu.cpp CUDA cuda/probe.cu)

@@ -17,17 +17,14 @@ namespace {
 
 Gpu examine(c10::Device device) {
   const c10::cuda::CUDAGuard guard(device);
-  const auto attribute = [&](cudaDeviceAttr which) {
-    int value = 0;
-    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, device.index()));
-    return value;
-  };
-  const bool has_kernels = runs_on_current_device();
-  const bool hopper = attribute(cudaDevAttrComputeCapabilityMajor) == 9;
-  return {.sm_count = attribute(cudaDevAttrMultiProcessorCount),
-          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-          .has_kernels = has_kernels,
-          .has_hopper_kernels = HOTOPS_WITH_HOPPER && has_kernels && hopper};
+  cudaDeviceProp found{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&found, device.index()));
+  Gpu gpu{.sm_count = found.multiProcessorCount,
+          .shared_bytes = static_cast<int>(found.sharedMemPerBlockOptin),
+          .has_kernels = runs_on_current_device()};
+  gpu.has_hopper_kernels = HOTOPS_WITH_HOPPER && gpu.has_kernels && found.major == 9;
+  if (gpu.has_hopper_kernels) gpu.rates = hopper_rates(found.name, gpu.sm_count);
+  return gpu;
 }
 
 }  // namespace

@@ -1,4 +1,3 @@
 hotops_sources(
-  HOST hopper.cpp matmul.cpp route.cpp stock.cpp
-  PLANS cuda/plan.cpp
+  HOST batch.cpp hopper.cpp matmul.cpp route.cpp stock.cpp
   HOPPER cuda/matmul.cu)

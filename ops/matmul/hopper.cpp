@@ -6,7 +6,6 @@
 #include "ops/common/device.h"
 #include "ops/common/integers.h"
 #include "ops/common/route.h"
-#include "ops/matmul/route.h"
 #if HOTOPS_WITH_HOPPER
 #include "ops/matmul/cuda/matmul.h"
 #endif
@@ -14,45 +13,63 @@
 namespace hotops::ops::matmul {
 namespace {
 
-/// A copy with aligned lines that keeps the denser dim contiguous, so that it transposes nothing.
-at::Tensor aligned_copy(const at::Tensor& matrix) {
-  const bool by_columns = matrix.stride(0) < matrix.stride(1);
-  const at::Tensor lines = by_columns ? matrix.t() : matrix;
-  const at::Tensor padded =
-      at::empty({lines.size(0), round_up(lines.size(1), 4)}, matrix.options());
-  const at::Tensor copy = padded.narrow(1, 0, lines.size(1)).copy_(lines);
-  return by_columns ? copy.t() : copy;
+/// Always a copy, since the route expects the strides and alignment of a new tensor.
+at::Tensor gather(const at::Tensor& operand, c10::IntArrayRef sizes) {
+  return sizes.empty() ? operand : at::empty(sizes, operand.options()).copy_(operand);
+}
+
+/// Copies the problem's `a`, which lies in `owner`, to lines that are aligned, and points the
+/// problem there. The denser dim stays the contiguous one, so that nothing is transposed.
+at::Tensor align_a(Problem& p, const at::Tensor& owner) {
+  const split::BatchSizes batch = p.a.distinct(p.batch);
+  const bool by_rows = p.a.first.by_rows();
+  const Matrices from = by_rows ? p.a : p.a.transposed();
+  const int64_t lines = by_rows ? p.m : p.k;
+  const int64_t length = by_rows ? p.k : p.m;
+  const at::Tensor copy =
+      at::empty({batch.outer, batch.inner, lines, round_up(length, 4)}, owner.options());
+  copy.narrow(3, 0, length)
+      .copy_(owner.as_strided(
+          {batch.outer, batch.inner, lines, length},
+          {from.outer_stride, from.inner_stride, from.first.row_stride, from.first.column_stride}));
+  const Matrices to{{copy.const_data_ptr<float>(), copy.stride(2), 1},
+                    batch.outer > 1 ? copy.stride(0) : 0,
+                    batch.inner > 1 ? copy.stride(1) : 0};
+  p.a = by_rows ? to : to.transposed();
+  return copy;
 }
 
 }  // namespace
 
-Matrix<const float> view_of(const at::Tensor& matrix) {
-  return {matrix.const_data_ptr<float>(), matrix.stride(0), matrix.stride(1)};
+Layout layout_of(const at::Tensor& operand) {
+  return {operand.const_data_ptr<float>(), c10::DimVector(operand.sizes()),
+          c10::DimVector(operand.strides())};
 }
 
 at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
-                         Activation activation, const cuda::MatmulPlan& plan,
+                         Activation activation, const HopperRoute& route,
                          [[maybe_unused]] void* own_scratch) {
   HOTOPS_ROUTE(routes::kHopper);
   TORCH_INTERNAL_ASSERT(gpu_of(a.device()).has_hopper_kernels);
   const c10::DeviceGuard on_device(a.device());
-  at::Tensor result = at::empty({a.size(0), b.size(1)}, a.options());
-  MatmulProblem problem{.m = a.size(0),
-                        .n = b.size(1),
-                        .k = a.size(1),
-                        .a = view_of(a),
-                        .b = view_of(b),
-                        .c = {result.mutable_data_ptr<float>(), b.size(1), 1},
-                        .activation = activation};
+  at::Tensor result = at::empty(*product_sizes(a.sizes(), b.sizes()), a.options());
+  const at::Tensor left = gather(a, route.gathered_a);
+  const at::Tensor right = gather(b, route.gathered_b);
+
+  Problem problem = route.problem;
+  problem.a.first.data = left.const_data_ptr<float>();
+  problem.b.first.data = right.const_data_ptr<float>();
+  problem.c = {result.mutable_data_ptr<float>(), problem.n, 1};
+  problem.activation = activation;
   if (bias.defined())
     problem.bias = {bias.const_data_ptr<float>(), 0, bias.numel() == 1 ? 0 : bias.stride(-1)};
-  if (plan.transposed) problem = problem.transposed();
-  const at::Tensor copy = plan.copies_a ? aligned_copy(plan.transposed ? b.t() : a) : at::Tensor();
-  if (plan.copies_a) problem.a = view_of(copy);
+  if (route.transposed) problem = problem.transposed();
+  const at::Tensor aligned =
+      route.copies_a ? align_a(problem, route.transposed ? right : left) : at::Tensor();
 #if HOTOPS_WITH_HOPPER
   const c10::DataPtr scratch =
-      result.storage().allocator()->allocate(own_scratch ? 0 : plan.scratch_bytes);
-  check_launch(cuda::matmul(problem, plan, gpu_of(a.device()),
+      result.storage().allocator()->allocate(own_scratch ? 0 : route.plan.scratch_bytes);
+  check_launch(cuda::matmul(problem, route.plan, gpu_of(a.device()),
                             own_scratch ? own_scratch : scratch.get(), current_stream(a.device())),
                routes::kHopper);
 #endif

@@ -2,7 +2,9 @@
 
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
-#include <ATen/TensorUtils.h>
+
+#include <cstdlib>
+#include <string_view>
 
 #include "ops/common/device.h"
 #include "ops/common/route.h"
@@ -19,21 +21,14 @@ bool is_fp32_on(c10::Device device, const at::Tensor& tensor) {
   return is_plain(tensor) && tensor.scalar_type() == c10::kFloat && tensor.device() == device;
 }
 
-/// Rows of any batch times one matrix, all FP32 and on one GPU.
-bool is_gpu_product(const at::Tensor& a, const at::Tensor& b) {
-  return a.is_cuda() && is_fp32_on(a.device(), a) && is_fp32_on(a.device(), b) && a.dim() >= 2 &&
-         b.dim() == 2 && a.size(-1) == b.size(0) && a.numel() > 0 && b.numel() > 0;
-}
-
-at::DimVector product_sizes(const at::Tensor& a, const at::Tensor& b) {
-  at::DimVector sizes(a.sizes());
-  sizes.back() = b.size(1);
-  return sizes;
+bool holds_matrices(c10::Device device, const at::Tensor& tensor) {
+  return is_fp32_on(device, tensor) && tensor.dim() >= 2 && tensor.numel() > 0;
 }
 
 /// Whether adding the bias leaves the product's shape and dtype alone.
 bool adds_in_place(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b) {
-  return is_fp32_on(a.device(), bias) && at::is_expandable_to(bias.sizes(), product_sizes(a, b));
+  return is_fp32_on(a.device(), bias) &&
+         at::is_expandable_to(bias.sizes(), *product_sizes(a.sizes(), b.sizes()));
 }
 
 /// The epilogue adds one value per column.
@@ -47,27 +42,24 @@ bool allows_tf32() {
          at::Float32Precision::TF32;
 }
 
-/// The product by the Hopper route, or nothing if stock does better.
-std::optional<at::Tensor> try_hopper(const at::Tensor& a, const at::Tensor& b,
-                                     const at::Tensor& bias, Activation activation) {
-  const at::DimVector folded{a.numel() / b.size(0), b.size(0)};
-  const auto strides = at::detail::computeStride(a.sizes(), a.strides(), folded);
-  MatmulCall call{.problem = {.m = folded[0],
-                              .n = b.size(1),
-                              .k = folded[1],
-                              .a = {nullptr, folded[1], 1},
-                              .b = view_of(b)},
-                  .gpu = gpu_of(a.device()),
-                  .allows_tf32 = allows_tf32(),
-                  .gathers_a = !strides};
-  if (strides) call.problem.a = {a.const_data_ptr<float>(), (*strides)[0], (*strides)[1]};
-  const std::optional<cuda::MatmulPlan> plan = choose_route(call);
-  if (!plan) return std::nullopt;
+TensorCores tensor_cores_setting() {
+  const char* const set = std::getenv("HOTOPS_TENSOR_CORES");
+  const std::string_view value = set ? set : "";
+  if (value.empty()) return TensorCores::kWhereFaster;
+  if (value == "always") return TensorCores::kAlways;
+  TORCH_CHECK_VALUE(value == "never", "hotops: HOTOPS_TENSOR_CORES is '", value,
+                    "'; set it to always or never, or unset it");
+  return TensorCores::kNever;
+}
 
-  at::Tensor result = run_on_hopper(a.reshape(folded), b, bias, activation, *plan);
-  // A view would not be a fresh tensor.
-  result.unsafeGetTensorImpl()->set_sizes_contiguous(product_sizes(a, b));
-  return result;
+std::variant<HopperRoute, StockReason> route_of(const at::Tensor& a, const at::Tensor& b) {
+  const Gpu& gpu = gpu_of(a.device());
+  if (!gpu.has_hopper_kernels) return reasons::kDevice;
+  if (!holds_matrices(a.device(), a) || !holds_matrices(a.device(), b) ||
+      !product_sizes(a.sizes(), b.sizes())) {
+    return reasons::kInput;
+  }
+  return choose_route({layout_of(a), layout_of(b), gpu, allows_tf32(), tensor_cores_setting()});
 }
 
 /// Stock's swish is two passes, and slower than the `silu` that a model may have had in its place.
@@ -75,40 +67,41 @@ at::Tensor activate(const at::Tensor& x, Activation activation) {
   return activation == Activation::kSwish ? gate::swish(x, 1.0) : stock::activate(x, activation);
 }
 
-/// As `try_hopper`, for any bias.
-std::optional<at::Tensor> try_with_bias(const at::Tensor& a, const at::Tensor& b,
-                                        const at::Tensor& bias, Activation activation) {
-  if (!is_gpu_product(a, b)) return std::nullopt;
-  if (fuses(bias, a, b)) return try_hopper(a, b, bias, activation);
-  std::optional<at::Tensor> sum = try_hopper(a, b, {}, Activation::kNone);
-  if (!sum) return std::nullopt;
-  sum = adds_in_place(bias, a, b) ? sum->add_(bias) : sum->add(bias);
-  return activate(*sum, activation);
+/// As `run_on_hopper`, for any bias.
+at::Tensor run_with_bias(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                         Activation activation, const HopperRoute& route) {
+  if (fuses(bias, a, b)) return run_on_hopper(a, b, bias, activation, route);
+  const at::Tensor product = run_on_hopper(a, b, {}, Activation::kNone, route);
+  return activate(adds_in_place(bias, a, b) ? product.add_(bias) : product.add(bias), activation);
 }
 
 }  // namespace
 
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& bias,
                   Activation activation) {
-  if (auto result = try_with_bias(a, b, bias.value_or(at::Tensor()), activation))
-    return *std::move(result);
-  HOTOPS_ROUTE(routes::kStock);
+  const auto route = route_of(a, b);
+  if (const auto* hopper = std::get_if<HopperRoute>(&route))
+    return run_with_bias(a, b, bias.value_or(at::Tensor()), activation, *hopper);
+  HOTOPS_STOCK_ROUTE(routes::kStock, std::get<StockReason>(route));
   return activate(stock::matmul(a, b, bias, Activation::kNone), activation);
 }
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias, Activation activation) {
+  StockReason reason = gpu_of(x.device()).has_hopper_kernels ? reasons::kInput : reasons::kDevice;
   if (weight.is_cuda() && is_plain(weight) && weight.dim() == 2) {
     const at::Tensor b = weight.t();
     const at::Tensor addend = bias.value_or(at::Tensor());
-    // Whether stock takes any other bias depends on how it folds x.
-    const bool takes_bias =
-        !addend.defined() || (is_gpu_product(x, b) && adds_in_place(addend, x, b) &&
-                              (x.dim() == 2 || addend.dim() <= 1));
-    if (auto result = takes_bias ? try_with_bias(x, b, addend, activation) : std::nullopt)
-      return *std::move(result);
+    const auto route = route_of(x, b);
+    if (const auto* hopper = std::get_if<HopperRoute>(&route)) {
+      // Whether stock takes any other bias depends on how it folds x.
+      if (!addend.defined() || (adds_in_place(addend, x, b) && (x.dim() == 2 || addend.dim() <= 1)))
+        return run_with_bias(x, b, addend, activation, *hopper);
+    } else {
+      reason = std::get<StockReason>(route);
+    }
   }
-  HOTOPS_ROUTE(routes::kStock);
+  HOTOPS_STOCK_ROUTE(routes::kStock, reason);
   return activate(stock::linear(x, weight, bias, Activation::kNone), activation);
 }
 

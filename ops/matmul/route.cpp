@@ -1,21 +1,137 @@
 #include "ops/matmul/route.h"
 
+#include <algorithm>
+#include <limits>
+
+#include "ops/common/reasons.h"
+
 namespace hotops::ops::matmul {
 namespace {
+
+// In microseconds, and in bytes or operations per microsecond, on an H100.
+constexpr double kCopyLaunch = 3;
+constexpr double kCopyRate = 1.0e6;
+constexpr double kStockLaunch = 4;
+constexpr double kStockFlopRate = 50e6;
+constexpr double kStockMemoryRate = 3.0e6;
 
 /// The model's estimate is off by up to this factor, and a tie goes to stock.
 constexpr double kMargin = 1.15;
 /// Below this, the host's time for our launches outlasts stock's whole product.
 constexpr double kShortestMicroseconds = 20;
 
+double bytes_of(c10::IntArrayRef sizes) {
+  double bytes = sizes.empty() ? 0 : 4;
+  for (const int64_t size : sizes) bytes *= static_cast<double>(size);
+  return bytes;
+}
+
+/// A time that cuBLAS does not beat.
+double stock_microseconds(const Call& call, c10::IntArrayRef result_sizes) {
+  const double result = bytes_of(result_sizes);
+  const double flops = result / 2 * static_cast<double>(call.a.columns());
+  const double bytes = bytes_of(call.a.sizes) + bytes_of(call.b.sizes) + result;
+  return kStockLaunch + std::max(flops / (kStockFlopRate * call.gpu.rates.relative_fp32()),
+                                 bytes / (kStockMemoryRate * call.gpu.rates.relative_memory()));
+}
+
+bool streams_in_place(const Problem& p) {
+  return p.a.tma_reads_by_rows(p.k) || p.a.transposed().tma_reads_by_rows(p.m);
+}
+
+/// With the padding that aligns its lines, whichever way they run.
+double aligned_copy_bytes(const Problem& p) {
+  const bool by_rows = p.a.first.by_rows();
+  return bytes_of({p.a.distinct(p.batch).count(), by_rows ? p.m : p.k, (by_rows ? p.k : p.m) + 3});
+}
+
+/// Keeps the fastest of the routes that it is shown.
+class Search {
+ public:
+  explicit Search(const Call& call)
+      : gpu_(call.gpu),
+        max_scratch_(call.tensor_cores == TensorCores::kAlways
+                         ? std::numeric_limits<double>::infinity()
+                         : 2 * (bytes_of(call.a.sizes) + bytes_of(call.b.sizes))) {}
+
+  /// Tries each operand of `route.problem` in each role.
+  void consider(HopperRoute route) {
+    const double gathered = bytes_of(route.gathered_a) + bytes_of(route.gathered_b);
+    for (const bool transposed : {false, true}) {
+      const Problem p = transposed ? route.problem.transposed() : route.problem;
+      // The larger operand is never packed if it can be read where it lies.
+      if (p.b_bytes() > p.a_bytes() && streams_in_place(p.transposed())) continue;
+      route.transposed = transposed;
+      route.copies_a = !streams_in_place(p);
+      const double copied = gathered + (route.copies_a ? aligned_copy_bytes(p) : 0);
+      const auto plan = split::best_plan(p.shape(), gpu_, max_scratch_ - copied);
+      if (!plan) continue;
+      route.plan = *plan;
+      route.microseconds = plan->microseconds + (route.copies_a ? kCopyLaunch : 0) +
+                           copied / (kCopyRate * gpu_.rates.relative_memory());
+      if (!best_ || route.microseconds < best_->microseconds) best_ = route;
+    }
+  }
+
+  const std::optional<HopperRoute>& best() const { return best_; }
+
+ private:
+  const Gpu& gpu_;
+  double max_scratch_;
+  std::optional<HopperRoute> best_;
+};
+
+/// An operand's sizes once it is broadcast to the batch of the result.
+c10::DimVector broadcast_sizes(const Layout& operand, c10::IntArrayRef result_sizes) {
+  c10::DimVector sizes(result_sizes.slice(0, result_sizes.size() - 2));
+  sizes.append({operand.rows(), operand.columns()});
+  return sizes;
+}
+
+std::optional<HopperRoute> fastest_route(const Call& call, c10::IntArrayRef result_sizes) {
+  Search search(call);
+  const std::optional<Problem> direct = in_place(call.a, call.b);
+  if (direct) search.consider({.problem = *direct});
+  if (direct && direct->batch.count() == 1) return search.best();
+
+  // A copy of `a` may turn many short products into one tall one, or leave few enough batch dims.
+  const c10::DimVector a_sizes = broadcast_sizes(call.a, result_sizes);
+  const c10::DimVector b_sizes = broadcast_sizes(call.b, result_sizes);
+  const Layout a = Layout::contiguous(a_sizes);
+  const Layout b = Layout::contiguous(b_sizes);
+  if (const auto p = in_place(a, call.b)) search.consider({.gathered_a = a_sizes, .problem = *p});
+  if (direct) return search.best();
+  if (const auto p = in_place(call.a, b)) search.consider({.gathered_b = b_sizes, .problem = *p});
+  if (const auto p = in_place(a, b)) search.consider({a_sizes, b_sizes, *p});
+  return search.best();
+}
+
 }  // namespace
 
-std::optional<cuda::MatmulPlan> choose_route(const MatmulCall& call) {
-  if (!call.gpu.has_hopper_kernels || call.allows_tf32) return std::nullopt;
-  const double stock = cuda::stock_microseconds(call.problem);
-  if (stock < kShortestMicroseconds) return std::nullopt;
-  const auto plan = cuda::plan_matmul(call.problem, call.gpu, call.gathers_a);
-  return plan && plan->microseconds * kMargin < stock ? plan : std::nullopt;
+std::variant<HopperRoute, StockReason> choose_route(const Call& call) {
+  if (!call.gpu.has_hopper_kernels) return reasons::kDevice;
+  if (call.allows_tf32) return reasons::kTf32;
+  if (call.tensor_cores == TensorCores::kNever) return reasons::kSwitch;
+  const c10::DimVector sizes = *product_sizes(call.a.sizes, call.b.sizes);
+  const double stock = call.tensor_cores == TensorCores::kAlways
+                           ? std::numeric_limits<double>::infinity()
+                           : stock_microseconds(call, sizes);
+  // The result of expanded operands can have more elements than an integer counts.
+  if (stock < kShortestMicroseconds || bytes_of(sizes) > 0x1p46) return reasons::kSize;
+  const std::optional<HopperRoute> route = fastest_route(call, sizes);
+  if (!route || route->microseconds * kMargin >= stock) return reasons::kSize;
+  return *route;
+}
+
+HopperRoute fixed_route(const Problem& problem, const Gpu& gpu, bool transposed, int tile_columns,
+                        int64_t slices) {
+  const Problem p = transposed ? problem.transposed() : problem;
+  const split::Plan plan = split::lay_out(p.shape(), gpu, tile_columns, slices);
+  return {.problem = problem,
+          .transposed = transposed,
+          .copies_a = !streams_in_place(p),
+          .plan = plan,
+          .microseconds = plan.microseconds};
 }
 
 }  // namespace hotops::ops::matmul

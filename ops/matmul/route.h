@@ -1,11 +1,12 @@
 // Chooses between the Hopper kernel and stock, from a plain description of the product.
 #pragma once
 
-#include <optional>
+#include <cstdint>
+#include <variant>
 
 #include "ops/common/gpu.h"
-#include "ops/matmul/cuda/plan.h"
-#include "ops/matmul/problem.h"
+#include "ops/matmul/batch.h"
+#include "ops/split/plan.h"
 
 namespace hotops::ops::matmul {
 
@@ -14,15 +15,37 @@ inline constexpr char kHopper[] = "hotops::matmul/hopper";
 inline constexpr char kStock[] = "hotops::matmul/stock";
 }  // namespace routes
 
-/// An FP32 product on a GPU.
-struct MatmulCall {
-  MatmulProblem problem;
+/// What HOTOPS_TENSOR_CORES says.
+enum class TensorCores : uint8_t { kWhereFaster, kAlways, kNever };
+
+/// An FP32 product on a GPU, of operands that fit together and are not empty.
+struct Call {
+  Layout a;
+  Layout b;
   Gpu gpu;
   bool allows_tf32 = false;
-  bool gathers_a = false;  ///< The batch dims of `a` do not fold into rows without a copy.
+  TensorCores tensor_cores = TensorCores::kWhereFaster;
 };
 
-/// The plan for the Hopper route, or none if the product is stock's to make.
-std::optional<cuda::MatmulPlan> choose_route(const MatmulCall& call);
+struct HopperRoute {
+  /// The operands that are first broadcast and copied into contiguous tensors of these sizes, so
+  /// that their batch dims merge. Empty for one that is not.
+  c10::DimVector gathered_a{};
+  c10::DimVector gathered_b{};
+  Problem problem{};        ///< With no result or bias yet, and no address for a gathered operand.
+  bool transposed = false;  ///< Run `problem.transposed()`. What follows is in those terms.
+  bool copies_a = false;    ///< TMA cannot read `a` in place, and needs an aligned copy.
+  split::Plan plan{};
+  double microseconds = 0;
+};
+
+/// One of ops::reasons.
+using StockReason = const char*;
+
+std::variant<HopperRoute, StockReason> choose_route(const Call& call);
+
+/// The route with exactly these choices, for tests and tuning.
+HopperRoute fixed_route(const Problem& problem, const Gpu& gpu, bool transposed, int tile_columns,
+                        int64_t slices);
 
 }  // namespace hotops::ops::matmul

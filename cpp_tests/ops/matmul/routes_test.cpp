@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <string>
+#include <utility>
+
 #include "cpp_tests/ops/plans.h"
 #include "ops/matmul/route.h"
 
@@ -11,52 +14,164 @@ namespace {
 using testing::kH100;
 using testing::log_uniform;
 
-MatmulCall product_of(int64_t m, int64_t k, int64_t n) {
-  return {.problem = {.m = m, .n = n, .k = k, .a = {nullptr, k, 1}, .b = {nullptr, n, 1}},
-          .gpu = kH100};
+Call product_of(c10::IntArrayRef a, c10::IntArrayRef b, const Gpu& gpu = kH100) {
+  return {Layout::contiguous(a), Layout::contiguous(b), gpu};
 }
 
-TEST(MatmulRoutes, LeaveSmallThinTf32AndOtherGpusToStock) {
-  EXPECT_TRUE(choose_route(product_of(16384, 2048, 768)));
-  EXPECT_FALSE(choose_route(product_of(256, 256, 256)));
-  EXPECT_FALSE(choose_route(product_of(8, 4096, 4096)));
-  EXPECT_FALSE(choose_route(product_of(16384, 4, 16384)));
-  MatmulCall call = product_of(4096, 4096, 4096);
+Call product_of(int64_t m, int64_t k, int64_t n, const Gpu& gpu = kH100) {
+  return product_of({m, k}, {k, n}, gpu);
+}
+
+std::string verdict(const Call& call) {
+  const auto route = choose_route(call);
+  return std::holds_alternative<HopperRoute>(route) ? "ours" : std::get<StockReason>(route);
+}
+
+HopperRoute route_of(const Call& call) { return std::get<HopperRoute>(choose_route(call)); }
+
+Gpu hopper(const char* name, int sm_count) {
+  Gpu gpu = kH100;
+  gpu.sm_count = sm_count;
+  gpu.rates = hopper_rates(name, sm_count);
+  return gpu;
+}
+
+TEST(MatmulRoutes, LeaveSmallThinTf32AndOtherGpusToStockAndSayWhy) {
+  EXPECT_EQ(verdict(product_of(16384, 2048, 768)), "ours");
+  EXPECT_EQ(verdict(product_of(256, 256, 256)), "size");
+  EXPECT_EQ(verdict(product_of(8, 4096, 4096)), "size");
+  EXPECT_EQ(verdict(product_of(16384, 4, 16384)), "size");
+  EXPECT_EQ(verdict(product_of({100000, 16, 16}, {100000, 16, 16})), "size");
+  EXPECT_EQ(verdict(product_of({1 << 30, 1 << 30, 64}, {1 << 30, 64, 1 << 30})), "size");
+  Call call = product_of(4096, 4096, 4096);
+  call.tensor_cores = TensorCores::kNever;
+  EXPECT_EQ(verdict(call), "switch");
   call.allows_tf32 = true;
-  EXPECT_FALSE(choose_route(call));
-  call.allows_tf32 = call.gpu.has_hopper_kernels = false;
-  EXPECT_FALSE(choose_route(call));
+  EXPECT_EQ(verdict(call), "tf32");
+  call.gpu.has_hopper_kernels = false;
+  EXPECT_EQ(verdict(call), "device");
+}
+
+TEST(MatmulRoutes, TakeAnySizeWhenForced) {
+  Call call = product_of(1, 1, 1);
+  call.tensor_cores = TensorCores::kAlways;
+  EXPECT_EQ(verdict(call), "ours");
+}
+
+TEST(MatmulRoutes, TakeOurKernelOnAMigSlice) {
+  for (const int sm_count : {16, 26, 32, 60}) {
+    const Gpu slice = hopper("NVIDIA H100 80GB HBM3 MIG 1g.10gb", sm_count);
+    EXPECT_EQ(verdict(product_of(16384, 2048, 768, slice)), "ours");
+    EXPECT_EQ(verdict(product_of(1024, 768, 768, slice)), "ours");
+    EXPECT_EQ(verdict(product_of(8, 4096, 4096, slice)), "size");
+  }
+}
+
+TEST(MatmulRoutes, JudgeAnH20ByItsOwnRates) {
+  EXPECT_EQ(hopper_rates("NVIDIA H200", 132).fp16, 989);
+  EXPECT_EQ(hopper_rates("NVIDIA GH200 480GB", 132).fp16, 989);
+  EXPECT_EQ(hopper_rates("NVIDIA H20-3e", 78).fp16, 148);
+  const Gpu h20 = hopper("NVIDIA H20", 78);
+  const HopperRoute large = route_of(product_of(8192, 8192, 8192, h20));
+  EXPECT_GT(large.microseconds, 3 * 2.0 * 8192 * 8192 * 8192 / 148e6);
+  // Its FP64 is so slow that a whole tile in TF32 is cheaper than far fewer patches.
+  EXPECT_LT(large.plan.patches_per_tile,
+            route_of(product_of(8192, 8192, 8192)).plan.patches_per_tile / 2);
+  EXPECT_EQ(verdict(product_of(2048, 768, 768)), "ours");
+  EXPECT_EQ(verdict(product_of(2048, 768, 768, h20)), "size");
 }
 
 TEST(MatmulPlans, StreamTheLargerOperandInPlace) {
-  MatmulCall weight_gradient = product_of(2048, 16384, 768);
-  weight_gradient.problem.a = {nullptr, 1, 2048};
-  for (const MatmulCall& call :
+  Call weight_gradient = product_of(2048, 16384, 768);
+  weight_gradient.a.strides = {1, 2048};
+  for (const Call& call :
        {product_of(16384, 2048, 768), weight_gradient, product_of(512, 4096, 4096)}) {
-    const auto plan = choose_route(call);
-    ASSERT_TRUE(plan);
-    EXPECT_EQ(plan->transposed, call.problem.n > call.problem.m);
-    EXPECT_FALSE(plan->copies_a);
+    const HopperRoute route = route_of(call);
+    EXPECT_EQ(route.transposed, call.b.columns() > call.a.rows());
+    EXPECT_FALSE(route.copies_a);
   }
+}
+
+TEST(MatmulPlans, PackABroadcastOperandOnce) {
+  const HopperRoute route = route_of(product_of({768, 1024}, {32, 1024, 512}));
+  EXPECT_TRUE(route.transposed);
+  EXPECT_EQ(route.plan.shape.batch.count(), 32);
+  EXPECT_EQ(route.plan.panels(), route.plan.column_tiles);
+}
+
+TEST(MatmulPlans, CopyRowsThatDoNotFoldOnlyWhereTheyAreFew) {
+  const auto swapped = [](int64_t batch, int64_t rows) {
+    Call call = product_of({batch, rows, 1024}, {1024, 1024});
+    call.a.strides = {1024, batch * 1024, 1};
+    return route_of(call);
+  };
+  EXPECT_TRUE(swapped(8, 1024).gathered_a.empty());
+  EXPECT_EQ(swapped(1024, 8).problem.m, 8192);
 }
 
 TEST(MatmulPlans, KeepTheScratchAndSliceLimits) {
   std::mt19937 random(2);
   int planned = 0;
   for (int trial = 0; trial < 20000; ++trial) {
-    const MatmulCall call = product_of(log_uniform(random, 65536), log_uniform(random, 16384),
-                                       log_uniform(random, 65536));
-    const auto plan = choose_route(call);
-    if (!plan) continue;
+    const int64_t batch = trial % 2 == 0 ? 1 : log_uniform(random, 200);
+    const int64_t m = log_uniform(random, 65536);
+    const int64_t k = log_uniform(random, 16384);
+    const int64_t n = log_uniform(random, 65536);
+    const auto chosen = choose_route(product_of({batch, m, k}, {batch, k, n}));
+    const auto* const route = std::get_if<HopperRoute>(&chosen);
+    if (!route) continue;
     ++planned;
-    const MatmulProblem p = plan->transposed ? call.problem.transposed() : call.problem;
-    ASSERT_LE(plan->scratch_bytes + (plan->copies_a ? 4 * p.m * p.k : 0),
-              2 * 4 * (p.m + p.n) * p.k);
-    ASSERT_LE(plan->slice_chunks, cuda::kMaxSliceChunks);
-    ASSERT_LT((plan->slices - 1) * plan->slice_chunks, plan->chunks);
-    ASSERT_GE(int64_t{plan->slices} * plan->slice_chunks * cuda::kChunk, p.k);
+    const split::Plan& plan = route->plan;
+    ASSERT_TRUE(route->gathered_a.empty());
+    ASSERT_LE(plan.scratch_bytes + (route->copies_a ? 4 * batch * plan.shape.m * k : 0),
+              2 * 4 * batch * (m + n) * k);
+    ASSERT_LE(plan.slice_chunks, split::kMaxSliceChunks);
+    ASSERT_LT((plan.slices - 1) * plan.slice_chunks, plan.chunks);
+    ASSERT_GE(int64_t{plan.slices} * plan.slice_chunks * split::kChunk, k);
   }
   EXPECT_GT(planned, 500);
+}
+
+/// Some dims of `sizes` are broadcast, by a size of 1 or a stride of 0, and some are swapped.
+Layout random_layout(c10::DimVector sizes, std::mt19937& random) {
+  for (size_t dim = 0; dim + 2 < sizes.size(); ++dim) {
+    if (random() % 4 == 0) sizes[dim] = 1;
+  }
+  Layout layout = Layout::contiguous(sizes);
+  const auto any_stride = [&]() -> int64_t& { return layout.strides[random() % sizes.size()]; };
+  if (random() % 3 == 0) std::swap(any_stride(), any_stride());
+  if (random() % 4 == 0) any_stride() = 0;
+  return layout;
+}
+
+TEST(MatmulBatches, NameTheSameElementsAsTheirDims) {
+  std::mt19937 random(5);
+  int merged = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    const auto size = [&] { return static_cast<int64_t>(1 + random() % 3); };
+    const c10::DimVector sizes{size(), size(), size(), size(), 2};
+    const Layout a = random_layout(sizes, random);
+    const Layout b = random_layout({sizes[0], sizes[1], sizes[2], 2, 2}, random);
+    const std::optional<Problem> p = in_place(a, b);
+    if (!p) continue;
+    ++merged;
+    const c10::DimVector result = *product_sizes(a.sizes, b.sizes);
+    ASSERT_EQ(p->batch.count() * p->m, result[0] * result[1] * result[2] * result[3]);
+    for (int64_t row = 0; row < p->batch.count() * p->m; ++row) {
+      int64_t a_offset = 0;
+      int64_t b_offset = 0;
+      for (int64_t dim = 3, rest = row; dim >= 0; rest /= result[dim--]) {
+        a_offset += rest % result[dim] % a.sizes[dim] * a.strides[dim];
+        if (dim < 3) b_offset += rest % result[dim] % b.sizes[dim] * b.strides[dim];
+      }
+      const auto [outer, inner] = p->batch.index_of(row / p->m);
+      ASSERT_EQ(outer * p->a.outer_stride + inner * p->a.inner_stride +
+                    row % p->m * p->a.first.row_stride,
+                a_offset);
+      ASSERT_EQ(outer * p->b.outer_stride + inner * p->b.inner_stride, b_offset);
+    }
+  }
+  EXPECT_GT(merged, 4000);
 }
 
 }  // namespace

@@ -9,12 +9,11 @@
 
 #include <cstdint>
 
-#include "ops/matmul/cuda/load_runs.cuh"
-#include "ops/matmul/cuda/repair_region.cuh"
-#include "ops/matmul/cuda/split_tf32.cuh"
-#include "ops/matmul/cuda/three_products.cuh"
+#include "ops/split/arithmetic/tf32.cuh"
+#include "ops/split/repair/region.cuh"
+#include "ops/split/sm90/three_products.cuh"
 
-namespace hotops::ops::matmul::cuda {
+namespace hotops::ops::split {
 
 inline constexpr int kRound = 32;
 
@@ -25,31 +24,31 @@ struct TileRepairShared {
 };
 
 /// All warps meet before each round, and after the last.
-__device__ inline void end_round() { wait_at_named_barrier<kRepairThreads>(1); }
+__device__ inline void end_round() { sm90::wait_at_named_barrier<kRepairThreads>(1); }
 
+/// The two warpgroups that split b.
 class TileFeeder {
   static constexpr int kRuns = kWideTile / kWarpSize;
 
  public:
   /// Lanes run along whichever dim of b is the denser. Along K, a run is four neighbouring steps;
-  /// across, it is one piece.
-  template <bool kAlongK>
-  __device__ static bool run(const MatmulProblem& p, const Region& tile, TileRepairShared& shared) {
-    const int thread = thread_number() % (2 * kWarpgroupSize);
+  /// across, it is one piece. Returns whether it saw a huge element.
+  template <bool kAlongK, Source B>
+  __device__ static bool run(const B& b, const Region& tile, TileRepairShared& shared) {
+    const int thread = thread_number() % (2 * sm90::kWarpgroupSize);
     const int column = kAlongK ? thread / 8 : thread % kWarpSize;
     const int piece = kAlongK ? thread % 8 : thread / kWarpSize;
     const int own_step = kAlongK ? 4 * piece : piece / 4 * 16 + piece % 4;
-    const bool vectors = kAlongK && has_vector_runs(p.b.transposed(), p.k);
-    const float* first = &p.b(tile.step + own_step, tile.column + column);
+    auto first = b.at(tile.batch, tile.column + column, tile.step + own_step);
     float runs[kRuns][4];
     const auto load = [&](int step) {
       const int left = tile.steps - step - own_step;
       const int count = kAlongK ? left : (left + 3) >> 2;
-      load_runs(runs, vectors, kAlongK ? p.b.row_stride : 4 * p.b.row_stride, [&](int n) {
-        return Run{first + n * kWarpSize * p.b.column_stride,
-                   column + n * kWarpSize >= tile.columns ? 0 : count};
+      load_runs<kAlongK ? 1 : 4>(runs, b, [&](int n) {
+        return Run<B>{b.moved(first, n * kWarpSize, 0),
+                      column + n * kWarpSize >= tile.columns ? 0 : count};
       });
-      first += kRound * p.b.row_stride;
+      first = b.moved(first, 0, kRound);
     };
 
     bool saw_huge = false;
@@ -81,15 +80,17 @@ class TileFeeder {
   }
 };
 
+/// The two warpgroups that split `a` and multiply, in parts of 64 columns.
+template <Source A>
 class TileMultiplier {
   static constexpr int kPartColumns = 64;
   /// Steps that one FP32 sum takes before it goes into the totals, which keeps the error bound.
   static constexpr int kStepsPerSum = 64 * kRound;
 
  public:
-  __device__ TileMultiplier(const MatmulArguments& args, const Region& tile,
+  __device__ TileMultiplier(const Plan& plan, const A& source, const Region& tile,
                             TileRepairShared& shared)
-      : args_(args), tile_(tile), shared_(shared) {}
+      : plan_(plan), source_(source), tile_(tile), shared_(shared) {}
 
   /// One warpgroup splits at the end of a round and the other at the start, so that the tensor
   /// cores are never left alone.
@@ -103,7 +104,7 @@ class TileMultiplier {
       const int next = step + kRound;
       add_part<0>(step / kRound % 2);
       add_part<1>(step / kRound % 2);
-      if (args_.plan.tile_columns == kWideTile) add_part<2>(step / kRound % 2);
+      if (plan_.tile_columns == kWideTile) add_part<2>(step / kRound % 2);
       if (next % kStepsPerSum == 0 || next >= tile_.steps) flush(step < kStepsPerSum);
       if (!splits_last) end_round();
       split();
@@ -118,14 +119,13 @@ class TileMultiplier {
   __device__ int row() const { return thread_ / kWarpSize * kWarpRows + thread_ / 4 % 8; }
 
   __device__ void load(int step) {
-    const Matrix<const float>& a = args_.problem.a;
     step += thread_ % 4 * 4;
-    const float* const first = &a(tile_.row + row(), tile_.step + step);
-    load_runs(runs_, has_vector_runs(a, args_.problem.k), a.column_stride, [&](int n) {
+    const auto first = source_.at(tile_.batch, tile_.row + row(), tile_.step + step);
+    load_runs(runs_, source_, [&](int n) {
       const int down = n % 2 * 8;
       const int along = n / 2 * 16;
-      return Run{first + down * a.row_stride + along * a.column_stride,
-                 row() + down < tile_.rows ? tile_.steps - step - along : 0};
+      return Run<A>{source_.moved(first, down, along),
+                    row() + down < tile_.rows ? tile_.steps - step - along : 0};
     });
   }
 
@@ -143,8 +143,8 @@ class TileMultiplier {
   __device__ void add_part(int stage) {
     const auto& [hi, lo] = shared_.b[stage];
     float round_sums[kPartColumns / 2];
-    start_products(round_sums, a_, shared_address(hi[kPart * kPartColumns]),
-                   shared_address(lo[kPart * kPartColumns]));
+    start_products(round_sums, a_, sm90::shared_address(hi[kPart * kPartColumns]),
+                   sm90::shared_address(lo[kPart * kPartColumns]));
     await_products(round_sums);
 #pragma unroll
     for (int i = 0; i < kPartColumns / 2; ++i) sums_[kPart * kPartColumns / 2 + i] += round_sums[i];
@@ -159,7 +159,8 @@ class TileMultiplier {
     }
   }
 
-  const MatmulArguments& args_;
+  const Plan& plan_;
+  const A& source_;
   const Region& tile_;
   TileRepairShared& shared_;
   const uint32_t thread_ = thread_number();
@@ -170,13 +171,14 @@ class TileMultiplier {
 };
 
 /// Lanes run along the result's contiguous dim, and a thread takes several lines at once.
-__device__ inline void store_totals(const MatmulArguments& args, const Region& tile,
-                                    const TileRepairShared& shared) {
+template <Epilogue E>
+__device__ void store_totals(const Work& work, const E& epilogue, const Region& tile,
+                             const TileRepairShared& shared) {
   constexpr int kLines = 16;
-  const bool by_rows = args.problem.c_by_rows();
-  const int length = by_rows ? args.plan.tile_columns : kBlockRows;
+  const bool by_rows = epilogue.result.by_rows();
+  const int length = by_rows ? work.plan.tile_columns : kBlockRows;
 #pragma unroll 1
-  for (int n = thread_number(); n < kBlockRows * args.plan.tile_columns / kLines;
+  for (int n = thread_number(); n < kBlockRows * work.plan.tile_columns / kLines;
        n += kRepairThreads) {
     const int r = by_rows ? n / length * kLines : n % length;
     const int c = by_rows ? n % length : n / length * kLines;
@@ -184,27 +186,27 @@ __device__ inline void store_totals(const MatmulArguments& args, const Region& t
 #pragma unroll
     for (int i = 0; i < kLines; ++i)
       sums[i] = shared.totals[r + i * by_rows][c + i * !by_rows] / (kLift * kLift);
-    tile.finish(args, sums, r, c, by_rows);
+    tile.finish(work, epilogue, sums, r, c, by_rows);
   }
 }
 
 /// Gives up, and stores nothing, if sums may have overflowed where FP32's would not.
-__device__ inline bool repair_tile(const MatmulArguments& args, const Region& tile,
-                                   TileRepairShared& shared) {
+template <Source A, Source B, Epilogue E>
+__device__ bool repair_tile(const RepairInputs<A, B, E>& in, const Region& tile,
+                            TileRepairShared& shared) {
   constexpr int kEvenRegisters = 128;
   constexpr int kFeederRegisters = 64;
-  const MatmulProblem& p = args.problem;
-  const int warpgroup = uniform(thread_number() / kWarpgroupSize);
+  const int warpgroup = uniform(thread_number() / sm90::kWarpgroupSize);
   bool saw_huge;
   if (warpgroup < 2) {
-    take_registers<2 * kEvenRegisters - kFeederRegisters>();
-    saw_huge = TileMultiplier(args, tile, shared).run(warpgroup == 0);
-    give_up_registers<kEvenRegisters>();
+    sm90::take_registers<2 * kEvenRegisters - kFeederRegisters>();
+    saw_huge = TileMultiplier<A>(in.work.plan, in.a, tile, shared).run(warpgroup == 0);
+    sm90::give_up_registers<kEvenRegisters>();
   } else {
-    give_up_registers<kFeederRegisters>();
-    saw_huge = p.b.row_stride < p.b.column_stride ? TileFeeder::run<true>(p, tile, shared)
-                                                  : TileFeeder::run<false>(p, tile, shared);
-    take_registers<kEvenRegisters>();
+    sm90::give_up_registers<kFeederRegisters>();
+    saw_huge = in.b.dense_along_k() ? TileFeeder::run<true>(in.b, tile, shared)
+                                    : TileFeeder::run<false>(in.b, tile, shared);
+    sm90::take_registers<kEvenRegisters>();
   }
 
   if (uniform(__syncthreads_or(saw_huge))) {
@@ -214,8 +216,8 @@ __device__ inline bool repair_tile(const MatmulArguments& args, const Region& ti
       finite &= isfinite(shared.totals[n / kWideTile][n % kWideTile]);
     if (!uniform(__syncthreads_and(finite))) return false;
   }
-  store_totals(args, tile, shared);
+  store_totals(in.work, in.epilogue, tile, shared);
   return true;
 }
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::split

@@ -3,9 +3,10 @@
 
 #include <cstdint>
 
-#include "ops/matmul/cuda/hopper.cuh"
+#include "ops/common/cuda/registers.cuh"
+#include "ops/common/cuda/sm90/wgmma.cuh"
 
-namespace hotops::ops::matmul::cuda {
+namespace hotops::ops::split {
 
 /// wgmma instructions along 128 bytes of K.
 inline constexpr int kMmaSteps = 4;
@@ -20,24 +21,24 @@ struct Fragments {
 template <int kCount>
 __device__ void start_products(float (&sums)[kCount], const Fragments& a, uint32_t b_hi_address,
                                uint32_t b_lo_address) {
-  const uint64_t b_hi = wgmma_descriptor(b_hi_address);
+  const uint64_t b_hi = sm90::wgmma_descriptor(b_hi_address);
   const uint64_t b_lo = b_hi + (b_lo_address - b_hi_address) / 16;
   constexpr int kStep = 128 / kMmaSteps / 16;
-  wgmma_begin();
-  wgmma<false>(sums, a.lo[0], b_hi);
+  sm90::wgmma_begin();
+  sm90::wgmma<false>(sums, a.lo[0], b_hi);
 #pragma unroll
-  for (int s = 1; s < kMmaSteps; ++s) wgmma<true>(sums, a.lo[s], b_hi + s * kStep);
+  for (int s = 1; s < kMmaSteps; ++s) sm90::wgmma<true>(sums, a.lo[s], b_hi + s * kStep);
 #pragma unroll
-  for (int s = 0; s < kMmaSteps; ++s) wgmma<true>(sums, a.hi[s], b_lo + s * kStep);
+  for (int s = 0; s < kMmaSteps; ++s) sm90::wgmma<true>(sums, a.hi[s], b_lo + s * kStep);
 #pragma unroll
-  for (int s = 0; s < kMmaSteps; ++s) wgmma<true>(sums, a.hi[s], b_hi + s * kStep);
-  wgmma_commit();
+  for (int s = 0; s < kMmaSteps; ++s) sm90::wgmma<true>(sums, a.hi[s], b_hi + s * kStep);
+  sm90::wgmma_commit();
 }
 
 template <int kCount>
 __device__ void await_products(float (&sums)[kCount]) {
-  wgmma_wait();
+  sm90::wgmma_wait();
   pin(sums);
 }
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::split

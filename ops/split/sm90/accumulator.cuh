@@ -7,17 +7,14 @@
 
 #include <cstdint>
 
-#include "ops/matmul/cuda/arguments.cuh"
-#include "ops/matmul/cuda/hopper.cuh"
-#include "ops/matmul/cuda/split.cuh"
-#include "ops/matmul/cuda/three_products.cuh"
+#include "ops/common/cuda/registers.cuh"
+#include "ops/split/arithmetic/fp16.cuh"
+#include "ops/split/sm90/stream.cuh"
+#include "ops/split/sm90/three_products.cuh"
+#include "ops/split/work.cuh"
 
-namespace hotops::ops::matmul::cuda {
+namespace hotops::ops::split {
 
-inline constexpr int kWarpgroupRows = 64;
-/// A chunk of a warpgroup's `a` arrives as two boxes, each 64 lines of one 128-byte swizzle.
-inline constexpr int kBoxWidth = 32;
-inline constexpr int kBoxBytes = 64 * kBoxWidth * 4;
 /// Elements of one row and chunk that a thread holds.
 inline constexpr int kRowShare = kChunk / 4;
 
@@ -32,8 +29,8 @@ struct RawChunk {
     const uint32_t g = threadIdx.x % kWarpSize / 4;
     const uint32_t q = threadIdx.x % 4;
     const uint32_t row = kWarpRows * w + 2 * g;
-    const uint32_t line = kByRows ? row : row / kBoxWidth * 64 + 2 * q;
-    const uint32_t byte = 4 * (kByRows ? 2 * q : row % kBoxWidth);
+    const uint32_t line = kByRows ? row : row / sm90::kBoxWidth * kBoxLines + 2 * q;
+    const uint32_t byte = 4 * (kByRows ? 2 * q : row % sm90::kBoxWidth);
     return line * 128 + (byte ^ line % 8 * 16);
   }
 
@@ -45,11 +42,11 @@ struct RawChunk {
       for (int odd = 0; odd < 2; ++odd) {
         if constexpr (kByRows) {
           const float2 pair =
-              load_shared_pair((first ^ odd * kNextLine ^ j % 4 * 32) + j / 4 * kBoxBytes);
+              sm90::load_shared_pair((first ^ odd * kNextLine ^ j % 4 * 32) + j / 4 * kBoxBytes);
           rows[odd][2 * j] = pair.x;
           rows[odd][2 * j + 1] = pair.y;
         } else {
-          const float2 pair = load_shared_pair((first ^ odd * kNextLine) + j * 8 * 128);
+          const float2 pair = sm90::load_shared_pair((first ^ odd * kNextLine) + j * 8 * 128);
           rows[0][2 * j + odd] = pair.x;
           rows[1][2 * j + odd] = pair.y;
         }
@@ -89,6 +86,12 @@ struct ChunkRange {
   uint32_t faintest[2] = {~0U, ~0U};  ///< The lowest rank among this thread's items.
 };
 
+/// A chunk of `a` as the tensor cores take it.
+struct SplitChunk {
+  Fragments fragments;
+  float inverse_scale[2];
+};
+
 template <int kColumns>
 struct Accumulator {
   static constexpr int kCount = kColumns / 2;
@@ -101,44 +104,52 @@ struct Accumulator {
   float faint[2] = {};            ///< The inverse scales of this thread's faint items, added up.
 
   /// Gives each row of the chunk its own scale, so `a` is read only once and needs no pass before.
-  template <bool kByRows>
-  __device__ Fragments split_chunk(const RawChunk<kByRows>& raw) {
+  template <bool kSparesRegisters = false, bool kByRows>
+  __device__ SplitChunk split_chunk(const RawChunk<kByRows>& raw) {
     const ChunkRange range(raw);
     tops = __vmaxu2(tops, range.tops);
     const Scale scales[] = {Scale(ChunkRange::top_of(range.tops, 0)),
                             Scale(ChunkRange::top_of(range.tops, 1))};
+    SplitChunk out{.fragments = {}, .inverse_scale = {scales[0].inverse, scales[1].inverse}};
     bool any_faint = false;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      inverse_scale[h] = scales[h].inverse;
-      any_faint |= Scale::is_faint(range.faintest[h], inverse_scale[h]);
-    }
+    for (int h = 0; h < 2; ++h) any_faint |= Scale::is_faint(range.faintest[h], scales[h].inverse);
     any_faint = __any_sync(kAllLanes, any_faint);
-    Fragments out;
+    // Counting last hides the vote's wait. Counting first frees each item's register as it is
+    // split.
+    if (kSparesRegisters && any_faint) count_faint(raw.rows, out.inverse_scale);
+    auto& [hi, lo] = out.fragments;
 #pragma unroll
     for (int j = 0; j < kRowShare / 2; ++j) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         const int part = j % 2 * 2 + h;
-        split(raw.rows[h][2 * j], raw.rows[h][2 * j + 1], scales[h], out.hi[j / 2][part],
-              out.lo[j / 2][part]);
+        split_pair(raw.rows[h][2 * j], raw.rows[h][2 * j + 1], scales[h], hi[j / 2][part],
+                   lo[j / 2][part]);
       }
     }
-    if (any_faint) count_faint(raw.rows);
-    pin(out.hi);
-    pin(out.lo);
+    if (!kSparesRegisters && any_faint) count_faint(raw.rows, out.inverse_scale);
+    pin(hi);
+    pin(lo);
     return out;
   }
 
-  __device__ void count_faint(const float (&rows)[2][kRowShare]) {
+  __device__ void count_faint(const float (&rows)[2][kRowShare], const float (&inverses)[2]) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
 #pragma unroll
       for (float value : rows[h]) {
         pin(value);  // Or the ranks above would be kept in registers for this rare path.
-        if (Scale::is_faint(Scale::rank(value), inverse_scale[h])) faint[h] += inverse_scale[h];
+        if (Scale::is_faint(Scale::rank(value), inverses[h])) faint[h] += inverses[h];
       }
     }
+  }
+
+  /// Starts the tensor cores on `chunk` times the chunk of packed b at this shared address.
+  __device__ void start_chunk(const SplitChunk& chunk, uint32_t b) {
+    inverse_scale[0] = chunk.inverse_scale[0];
+    inverse_scale[1] = chunk.inverse_scale[1];
+    start_products(chunk_sums, chunk.fragments, b, b + kColumns * kPackedRowBytes);
   }
 
   __device__ void add_chunk() {
@@ -148,4 +159,4 @@ struct Accumulator {
   }
 };
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::split

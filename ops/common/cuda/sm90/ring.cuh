@@ -3,14 +3,17 @@
 
 #include <cstdint>
 
-#include "ops/matmul/cuda/hopper.cuh"
+#include "ops/common/cuda/sm90/ptx.cuh"
 
-namespace hotops::ops::matmul::cuda {
+namespace hotops::ops::sm90 {
 
-/// Both sides name a stage by its turn: how many came before it, modulo two laps.
+/// The barriers of `kStages` stages, whose memory is the user's. The filling side calls `claim` and
+/// starts its copies; the emptying side calls `await`, reads, and calls `release`. Each side counts
+/// the stages that it has handled as its `turn`, which starts at 0 and moves on by `next`.
 template <int kStages>
 class Ring {
  public:
+  /// A stage is free again after this many releases.
   __device__ void initialize(uint32_t releases) {
     for (int i = 0; i < kStages; ++i) {
       ptx::mbarrier_init(&full_[i], 1);
@@ -78,4 +81,4 @@ class Ring {
   uint64_t empty_[kStages];
 };
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::sm90

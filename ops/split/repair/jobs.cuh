@@ -8,9 +8,9 @@
 
 #include <cstdint>
 
-#include "ops/matmul/cuda/repair_region.cuh"
+#include "ops/split/repair/region.cuh"
 
-namespace hotops::ops::matmul::cuda {
+namespace hotops::ops::split {
 
 struct RepairJob {
   uint32_t tile;
@@ -20,7 +20,7 @@ struct RepairJob {
 struct RepairJobs {
   __device__ void add(RepairJob job) { list[atomicInc(&count, kRepairThreads)] = job; }
 
-  /// A whole warp reads alike.
+  /// A whole warp calls these two together.
   __device__ int size() const { return uniform(count); }
   __device__ RepairJob operator[](int n) const {
     return {static_cast<uint32_t>(uniform(list[n].tile)), uniform(list[n].patches)};
@@ -31,7 +31,8 @@ struct RepairJobs {
 };
 
 class RepairDealer {
-  /// Of tiles with any refused patch, and of those with so many that whole is the cheaper way.
+  /// Counts the tiles with any refused patch, and the *dense* ones among them: those with so many
+  /// that computing the whole tile is cheaper.
   struct Tally {
     __device__ Tally operator+(const Tally& other) const {
       return {tiles + other.tiles, patches + other.patches, dense_tiles + other.dense_tiles,
@@ -53,10 +54,10 @@ class RepairDealer {
   };
 
   /// Lists this block's share of the jobs in one tile per thread.
-  __device__ void deal(const MatmulArguments& args, uint32_t tile, Shared& shared) {
+  __device__ void deal(const Work& work, uint32_t tile, Shared& shared) {
     const int blocks = gridDim.x;
-    const int tile_cost = min(args.plan.patches_per_tile, blocks);
-    const int patches = count_refused(args, tile);
+    const int tile_cost = min(work.plan.patches_per_tile, blocks);
+    const int patches = count_refused(work, tile);
     const bool dense = patches > tile_cost;
     Tally before;
     Tally all;
@@ -70,6 +71,7 @@ class RepairDealer {
     const int mixed = each(all.dense_tiles) * tile_cost + each(all.patches - all.dense_patches);
     const int all_whole = each(all.tiles) * tile_cost;
     const bool none_is_whole = each(all.patches) <= min(min(mixed, all_whole), kRepairThreads);
+    // Whole tiles in x, and single patches in y.
     const auto jobs_in = [&](const Tally& tally) -> int2 {
       if (none_is_whole) return {0, tally.patches};
       if (all_whole <= mixed) return {tally.tiles, 0};
@@ -88,11 +90,11 @@ class RepairDealer {
   }
 
  private:
-  __device__ static int count_refused(const MatmulArguments& args, uint32_t tile) {
-    if (tile >= Tile::count(args.plan)) return 0;
+  __device__ static int count_refused(const Work& work, uint32_t tile) {
+    if (tile >= Tile::count(work.plan)) return 0;
     int patches = 0;
     for (int i = 0; i < kPatchRows; i += 4) {
-      const uint4 words = *reinterpret_cast<const uint4*>(args.flags(tile) + i);
+      const uint4 words = *reinterpret_cast<const uint4*>(work.flags(tile) + i);
       patches += __popc(words.x) + __popc(words.y) + __popc(words.z) + __popc(words.w);
     }
     return patches;
@@ -102,9 +104,9 @@ class RepairDealer {
 };
 
 /// Where a job's patch lies. A whole warp calls this.
-__device__ inline Region find_patch(const MatmulArguments& args, RepairJob job) {
+__device__ inline Region find_patch(const Work& work, RepairJob job) {
   const int lane = thread_number() % kWarpSize;
-  const uint32_t words = args.flags(job.tile)[lane % kPatchRows];
+  const uint32_t words = work.flags(job.tile)[lane % kPatchRows];
   int row = 0;
   uint32_t word = __shfl_sync(kAllLanes, words, row);
   while (job.patches >= __popc(word)) {
@@ -112,7 +114,7 @@ __device__ inline Region find_patch(const MatmulArguments& args, RepairJob job) 
     word = __shfl_sync(kAllLanes, words, ++row);
   }
   const int column = __popc(__ballot_sync(kAllLanes, __popc(word << (31 - lane)) <= job.patches));
-  return Region(args, Tile(args.plan, job.tile), row * kPatch, column * kPatch);
+  return Region(work, Tile(work.plan, job.tile), row * kPatch, column * kPatch);
 }
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::split

@@ -3,46 +3,46 @@
 
 #include <cstdint>
 
-#include "ops/matmul/cuda/load_runs.cuh"
-#include "ops/matmul/cuda/repair_region.cuh"
+#include "ops/common/cuda/sm90/wgmma.cuh"
+#include "ops/split/repair/region.cuh"
 
-namespace hotops::ops::matmul::cuda {
+namespace hotops::ops::split {
 
 using PatchSums = double[kRepairWarps][2][kWarpSize];
 
 /// The whole block calls this, and each `warps` neighbouring warps share out K of one patch. Lane
 /// (g, q) reads row g of `a` and column g of b, at steps 4q to 4q + 3 of every 16.
-__device__ inline void repair_patch(const MatmulArguments& args, const Region& patch, int warps,
-                                    PatchSums& warp_sums) {
+template <Source A, Source B, Epilogue E>
+__device__ void repair_patch(const RepairInputs<A, B, E>& in, const Region& patch, int warps,
+                             PatchSums& warp_sums) {
   constexpr int kRuns = 8;  // Loads in flight are all that sets the pace.
   const int stride = warps * 16;
-  const MatmulProblem& p = args.problem;
   const int warp = uniform(thread_number() / kWarpSize);
   const int lane = thread_number() % kWarpSize;
   const int own_step = (warp & (warps - 1)) * 16 + lane % 4 * 4;
   // Rows and columns past the edge repeat the last.
-  const float* a = &p.a(patch.row + min(lane / 4, patch.rows - 1), patch.step + own_step);
-  const float* b = &p.b(patch.step + own_step, patch.column + min(lane / 4, patch.columns - 1));
+  const int step = patch.step + own_step;
+  auto a = in.a.at(patch.batch, patch.row + min(lane / 4, patch.rows - 1), step);
+  auto b = in.b.at(patch.batch, patch.column + min(lane / 4, patch.columns - 1), step);
 
   double sums[4][2] = {};
 #pragma unroll 1
   for (int left = patch.steps; left > 0; left -= kRuns * stride) {
-    const auto load = [&](float (&runs)[kRuns][4], const Matrix<const float>& lines,
-                          const float*& first) {
-      load_runs(runs, has_vector_runs(lines, p.k), lines.column_stride, [&](int n) {
-        const Run run{first, left - n * stride - own_step};
-        first += stride * lines.column_stride;
+    const auto load = [&]<Source S>(float (&runs)[kRuns][4], const S& source, auto& first) {
+      load_runs(runs, source, [&](int n) {
+        const Run<S> run{first, left - n * stride - own_step};
+        first = source.moved(first, 0, stride);
         return run;
       });
     };
     float a_runs[kRuns][4];
     float b_runs[kRuns][4];
-    load(a_runs, p.a, a);
-    load(b_runs, p.b.transposed(), b);
+    load(a_runs, in.a, a);
+    load(b_runs, in.b, b);
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       if (run * stride >= left) break;
-      for (int i = 0; i < 4; ++i) dmma(sums[i], a_runs[run][i], b_runs[run][i]);
+      for (int i = 0; i < 4; ++i) sm90::dmma(sums[i], a_runs[run][i], b_runs[run][i]);
     }
   }
 
@@ -56,7 +56,7 @@ __device__ inline void repair_patch(const MatmulArguments& args, const Region& p
   for (int part = warp; part < warp + warps; ++part) {
     for (int e = 0; e < 2; ++e) totals[e] += warp_sums[part][e][lane];
   }
-  patch.finish(args, totals, lane / 4, lane % 4 * 2, /*down=*/false);
+  patch.finish(in.work, in.epilogue, totals, lane / 4, lane % 4 * 2, /*down=*/false);
 }
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::split

@@ -5,7 +5,7 @@
 
 #include "ops/common/cuda/warp.cuh"
 
-namespace hotops::ops::matmul::cuda {
+namespace hotops::ops::split {
 
 /// Both operands are multiplied by this, which lifts FP32's least number to TF32's.
 inline constexpr float kLift = 0x1p13F;
@@ -47,4 +47,4 @@ __device__ void split_tf32(const float (&runs)[kRuns][4], bool& saw_huge, const 
   __any_sync(kAllLanes, top >= kHuge) ? split_all(true) : split_all(false);
 }
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::split

@@ -1,76 +1,10 @@
-// The Hopper instructions that the matmul kernels use, behind names. Barriers and bulk copies come
-// from cuda::ptx; the rest is what that lacks.
+// Hopper's tensor-core instructions. A warpgroup brackets a run of wgmma calls with wgmma_begin and
+// wgmma_commit, and may read the results after wgmma_wait.
 #pragma once
-
-#include <cuda/ptx>
 
 #include <cstdint>
 
-#include "ops/common/cuda/warp.cuh"
-
-namespace hotops::ops::matmul::cuda {
-
-namespace ptx = ::cuda::ptx;
-
-inline constexpr int kWarpgroupSize = 128;
-
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-/// Lane 0's value. It shows the compiler that branches on it keep the warp together, without which
-/// a whole loop around them loses its uniform registers.
-__device__ inline int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
-
-__device__ inline float2 load_shared_pair(uint32_t address) {
-  float2 pair;
-  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
-               : "=f"(pair.x), "=f"(pair.y)
-               : "r"(address)
-               : "memory");
-  return pair;
-}
-
-/// Arrives at the same barrier in block `rank` of the cluster. It orders no memory across the
-/// cluster, which cuda::ptx's form does at the price of a fence.
-__device__ inline void arrive_in_block(uint64_t* barrier, uint32_t rank) {
-  asm volatile(
-      "{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
-      "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(shared_address(barrier)),
-      "r"(rank)
-      : "memory");
-}
-
-template <int kThreads>
-__device__ void wait_at_named_barrier(int id) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
-}
-
-template <int kThreads>
-__device__ void pass_named_barrier(int id) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
-}
-
-template <int kRegisters>
-__device__ void give_up_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-template <int kRegisters>
-__device__ void take_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-/// Stops the compiler from moving a register's uses across this point: it cannot see that the
-/// tensor cores read and write registers long after the instruction was issued.
-__device__ inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-__device__ inline void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
-
-template <class T, int kSize>
-__device__ void pin(T (&values)[kSize]) {
-#pragma unroll
-  for (T& value : values) pin(value);
-}
+namespace hotops::ops::sm90 {
 
 __device__ inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void wgmma_commit() {
@@ -153,4 +87,4 @@ __device__ inline void dmma(double (&d)[2], double a, double b) {
       : "d"(a), "d"(b));
 }
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::sm90

@@ -5,9 +5,9 @@
 #include <cstdint>
 
 #include "ops/common/cuda/activate.cuh"
-#include "ops/matmul/cuda/accumulator.cuh"
+#include "ops/split/sm90/accumulator.cuh"
 
-namespace hotops::ops::matmul::cuda {
+namespace hotops::ops::split {
 
 /// 8 rows of 32 columns, or 16 columns of 16 rows, with padding against bank conflicts.
 union alignas(16) WarpBuffer {
@@ -28,16 +28,14 @@ class WarpStore {
   static constexpr int kGroups = kColumns / 16;
 
  public:
-  __device__ WarpStore(const MatmulArguments& args, float (&sums)[kColumns / 2], int row,
-                       int column, int slice)
+  /// The warp's share starts at this row and column of `out`.
+  __device__ WarpStore(float (&sums)[kColumns / 2], const Matrix<float>& out, const Shape& shape,
+                       int row, int column)
       : sums_(sums),
-        out_(args.problem.c),
-        by_rows_(args.problem.c_by_rows()),
-        rows_(static_cast<int>(args.problem.m) - row),
-        columns_(static_cast<int>(args.problem.n) - column) {
-    out_.data = args.partial(slice);
-    out_.data = &out_(row, column);
-  }
+        out_{&out(row, column), out.row_stride, out.column_stride},
+        by_rows_(out.by_rows()),
+        rows_(static_cast<int>(shape.m) - row),
+        columns_(static_cast<int>(shape.n) - column) {}
 
   __device__ void store(Activation activation, WarpBuffer& buffer) const {
     if (rows_ <= 0) return;
@@ -130,4 +128,4 @@ class WarpStore {
   int columns_;
 };
 
-}  // namespace hotops::ops::matmul::cuda
+}  // namespace hotops::ops::split

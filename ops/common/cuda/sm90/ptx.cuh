@@ -1,0 +1,63 @@
+// Hopper's instructions for shared memory, barriers and register counts, behind names. Most come
+// from cuda::ptx; these are what that lacks.
+#pragma once
+
+#include <cuda/ptx>
+
+#include <cstdint>
+
+namespace hotops::ops {
+namespace ptx = ::cuda::ptx;
+}  // namespace hotops::ops
+
+namespace hotops::ops::sm90 {
+
+/// Four neighbouring warps, which issue a wgmma instruction together.
+inline constexpr int kWarpgroupSize = 128;
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ inline float2 load_shared_pair(uint32_t address) {
+  float2 pair;
+  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
+               : "=f"(pair.x), "=f"(pair.y)
+               : "r"(address)
+               : "memory");
+  return pair;
+}
+
+/// Arrives at the same barrier in block `rank` of the cluster. It orders no memory across the
+/// cluster, which cuda::ptx's form does at the price of a fence.
+__device__ inline void arrive_in_block(uint64_t* barrier, uint32_t rank) {
+  asm volatile(
+      "{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(shared_address(barrier)),
+      "r"(rank)
+      : "memory");
+}
+
+/// Waits until `kThreads` threads in all have waited at barrier `id` or passed it.
+template <int kThreads>
+__device__ void wait_at_named_barrier(int id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+__device__ void pass_named_barrier(int id) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+/// A warpgroup lowers its registers per thread to `kRegisters`, so that another can raise its own.
+template <int kRegisters>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+}  // namespace hotops::ops::sm90

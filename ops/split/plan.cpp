@@ -1,0 +1,125 @@
+#include "ops/split/plan.h"
+
+#include <algorithm>
+
+#include "ops/common/integers.h"
+
+namespace hotops::ops::split {
+namespace {
+
+// The cost model, in microseconds and bytes per microsecond. It is fitted on an H200, with the
+// memory rates lowered to suit an H100 too. Other devices scale it by their Rates.
+constexpr double kLaunches = 9;
+constexpr double kWideChunk = 1.72;
+constexpr double kNarrowChunk = 1.36;
+/// The share of their peak at which the tensor cores run where they are the limit.
+constexpr double kTensorEfficiency = 0.9;
+constexpr double kEpiloguePerColumn = 0.021;
+constexpr double kReduceLaunch = 3;
+constexpr double kStreamRate = 2.6e6;
+constexpr double kPackRate = 1.3e6;
+constexpr double kPackRatePerColumn = 8e3;
+constexpr double kRepairTileStart = 0.035;  // Both per column.
+constexpr double kRepairTileChunk = 0.02;
+constexpr double kRepairPatchStart = 0.3;
+constexpr double kRepairPatchChunk = 0.1;
+
+constexpr int kScratchAlignment = 256;
+/// The element-wise error bound is promised up to this K.
+constexpr int64_t kMaxBoundedK = 16384;
+
+/// The time that one SM needs for a chunk of this many results, on a GPU of `teraflops` in all.
+double chunk_at_rate(double results, double teraflops, const Gpu& gpu) {
+  return 2 * results * kChunk * gpu.sm_count / (teraflops * 1e6 * kTensorEfficiency);
+}
+
+/// The same for the three fp16 products of a tile.
+double tensor_chunk(const Plan& plan, const Gpu& gpu) {
+  return 3 * chunk_at_rate(kBlockRows * plan.tile_columns, gpu.rates.fp16, gpu);
+}
+
+double estimate(const Plan& plan, const Gpu& gpu) {
+  const Shape& s = plan.shape;
+  const auto waves = static_cast<double>(ceil_div(plan.units(), gpu.sm_count / kClusterBlocks));
+  const double chunk =
+      std::max(plan.tile_columns == kWideTile ? kWideChunk : kNarrowChunk, tensor_chunk(plan, gpu));
+  const double compute =
+      waves * (plan.slice_chunks * chunk + plan.tile_columns * kEpiloguePerColumn);
+
+  const double stream_rate = kStreamRate * gpu.rates.relative_memory();
+  const double a_bytes = 4.0 * s.batch.count() * static_cast<double>(s.m * s.k);
+  const double result_bytes = 4 * static_cast<double>(s.results());
+  const double memory = (a_bytes + result_bytes * plan.slices) / stream_rate;
+  const double pack_rate = std::min(
+      kPackRate * gpu.rates.relative_memory(),
+      kPackRatePerColumn * static_cast<double>(plan.panels()) * plan.tile_columns * plan.slices);
+  const double pack = static_cast<double>(plan.table_offset) / pack_rate;
+  const double reduce =
+      plan.slices > 1 ? kReduceLaunch + result_bytes * (plan.slices + 1) / stream_rate : 0;
+  return kLaunches + std::max(compute, memory) + pack + reduce;
+}
+
+int patches_per_tile(const Plan& plan, const Gpu& gpu) {
+  // TF32 runs at half the rate of fp16.
+  const double tile_chunk =
+      std::max(plan.tile_columns * kRepairTileChunk, 2 * tensor_chunk(plan, gpu));
+  const double patch_chunk =
+      std::max(kRepairPatchChunk, chunk_at_rate(kPatch * kPatch, gpu.rates.fp64, gpu));
+  return static_cast<int>((plan.tile_columns * kRepairTileStart + plan.slice_chunks * tile_chunk) /
+                          (kRepairPatchStart + plan.slice_chunks * patch_chunk));
+}
+
+/// Sizes beyond any memory are still possible, since an expanded operand takes none.
+bool is_too_large(const Shape& s) {
+  constexpr int64_t kMaxElements = int64_t{1} << 44;
+  return std::max({s.m, s.n, s.k}) > kMaxSize ||
+         std::max({s.m * s.n, s.m * s.k, s.k * s.n}) > kMaxElements / s.batch.count();
+}
+
+}  // namespace
+
+Plan lay_out(const Shape& shape, const Gpu& gpu, int tile_columns, int64_t slices) {
+  Plan plan{.shape = shape, .tile_columns = tile_columns};
+  plan.row_tiles = static_cast<int>(ceil_div(shape.m, kClusterRows));
+  plan.column_tiles = static_cast<int>(ceil_div(shape.n, tile_columns));
+  plan.chunks = static_cast<int>(ceil_div(shape.k, kChunk));
+  plan.slice_chunks = static_cast<int>(ceil_div(plan.chunks, slices));
+  plan.slices = static_cast<int>(ceil_div(plan.chunks, plan.slice_chunks));
+  plan.patches_per_tile = patches_per_tile(plan, gpu);
+
+  const int64_t columns = plan.panels() * tile_columns;
+  plan.table_offset = columns * plan.chunks * kChunk * 4;
+  plan.flags_offset = plan.table_offset + columns * plan.slices * kTableRows * 4;
+  plan.alarm_offset = plan.flags_offset + plan.units() * (kClusterRows / kPatch) * 4;
+  plan.partials_offset = round_up(plan.alarm_offset + 4, kScratchAlignment);
+  plan.scratch_bytes = plan.partials_offset + (plan.slices - 1) * round_up(shape.results(), 4) * 4;
+  plan.microseconds = estimate(plan, gpu);
+  return plan;
+}
+
+std::optional<Plan> best_plan(const Shape& shape, const Gpu& gpu, double max_scratch_bytes) {
+  if (is_too_large(shape)) return std::nullopt;
+  const int64_t chunks = ceil_div(shape.k, kChunk);
+  // Past the promised K, slices grow with its square root: the two levels of additions stay even.
+  int64_t fewest = ceil_div(std::min(shape.k, kMaxBoundedK), int64_t{kChunk} * kMaxSliceChunks);
+  while (fewest * fewest * kMaxSliceChunks < chunks) ++fewest;
+
+  std::optional<Plan> best;
+  for (const int tile_columns : {kWideTile, kNarrowTile}) {
+    const Plan whole = lay_out(shape, gpu, tile_columns, fewest);
+    const int64_t tiles = whole.units() / whole.slices;
+    // A wave is one unit for each cluster that the GPU holds. Slicing pays only by filling a wave,
+    // so try the most slices that fit in each of the first few.
+    for (int waves = 0; waves <= 4; ++waves) {
+      const int64_t slices = waves * (gpu.sm_count / kClusterBlocks) / tiles;
+      if (waves > 0 && slices <= fewest) continue;
+      const Plan plan = waves == 0 ? whole : lay_out(shape, gpu, tile_columns, slices);
+      const bool fits = static_cast<double>(plan.scratch_bytes) <= max_scratch_bytes &&
+                        plan.units() * kClusterBlocks <= kMaxSize;
+      if (fits && (!best || plan.microseconds < best->microseconds)) best = plan;
+    }
+  }
+  return best;
+}
+
+}  // namespace hotops::ops::split

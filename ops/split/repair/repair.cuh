@@ -1,0 +1,68 @@
+// Computes again what the guard refused. On ordinary data that is nothing, and the kernel ends
+// after one load.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/common/cuda/sm90/launch.cuh"
+#include "ops/split/repair/jobs.cuh"
+#include "ops/split/repair/patch.cuh"
+#include "ops/split/repair/tile.cuh"
+
+namespace hotops::ops::split {
+
+struct RepairShared {
+  TileRepairShared tile;
+  PatchSums patch_sums;
+  RepairDealer::Shared jobs;
+};
+
+/// `job_at(n)` gives the n-th of `count` jobs. The fewer there are, the more warps share each.
+template <class Inputs, class Function>
+__device__ void repair_patches(const Inputs& in, int count, const Function& job_at,
+                               PatchSums& sums) {
+  const int warp = uniform(threadIdx.x / kWarpSize);
+#pragma unroll 1
+  for (int done = 0; done < count;) {
+    const int together = 1 << (31 - __clz(min(count - done, kRepairWarps)));
+    const int warps = kRepairWarps / together;
+    repair_patch(in, find_patch(in.work, job_at(done + warp / warps)), warps, sums);
+    done += together;
+  }
+}
+
+template <class Inputs>
+__global__ void __launch_bounds__(kRepairThreads, 1)
+    repair_kernel(const __grid_constant__ Inputs in) {
+  extern __shared__ __align__(1024) char repair_memory[];
+  auto& shared = *reinterpret_cast<RepairShared*>(repair_memory);
+  const RepairJobs& tiles = shared.jobs.tiles;
+  const RepairJobs& patches = shared.jobs.patches;
+  cudaTriggerProgrammaticLaunchCompletion();
+  cudaGridDependencySynchronize();
+  if (uniform(in.work.alarm()) == 0) return;
+
+  RepairDealer dealer;
+#pragma unroll 1
+  for (uint32_t first = 0; first < Tile::count(in.work.plan); first += kRepairThreads) {
+    dealer.deal(in.work, first + threadIdx.x, shared.jobs);
+    repair_patches(in, patches.size(), [&](int n) { return patches[n]; }, shared.patch_sums);
+#pragma unroll 1
+    for (int job = 0; job < tiles.size(); ++job) {
+      const RepairJob whole = tiles[job];
+      if (repair_tile(in, Region(in.work, Tile(in.work.plan, whole.tile)), shared.tile)) continue;
+      repair_patches(
+          in, whole.patches, [&](int n) { return RepairJob{whole.tile, n}; }, shared.patch_sums);
+    }
+  }
+}
+
+template <Source A, Source B, Epilogue E>
+cudaError_t repair(const RepairInputs<A, B, E>& inputs, const Gpu& gpu, cudaStream_t stream) {
+  return sm90::launch(
+      repair_kernel<RepairInputs<A, B, E>>,
+      {.grid = gpu.sm_count, .threads = kRepairThreads, .shared_bytes = sizeof(RepairShared)},
+      stream, inputs);
+}
+
+}  // namespace hotops::ops::split

@@ -1,0 +1,291 @@
+// The tensor-core kernel: persistent, warp-specialised, in clusters of two blocks.
+//
+// A block computes one Tile at a time. Its producer warps keep three rings full by TMA: raw FP32
+// `a` for each consumer, and packed b, of which each block fetches one plane and multicasts it to
+// both. Two consumer warpgroups take turns at the tensor cores: while one's products run, the other
+// adds its last chunk to its FP32 sums and splits its next chunk of `a` in registers.
+#pragma once
+
+#include <cooperative_groups.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "ops/common/cuda/sm90/launch.cuh"
+#include "ops/common/cuda/sm90/ring.cuh"
+#include "ops/split/sm90/accumulator.cuh"
+#include "ops/split/sm90/finish.cuh"
+#include "ops/split/sm90/stream.cuh"
+
+#ifndef HOTOPS_AHEAD
+#define HOTOPS_AHEAD 1
+#endif
+namespace hotops::ops::split {
+
+inline constexpr int kConsumers = kBlockRows / kWarpgroupRows;
+inline constexpr int kConsumerThreads = kConsumers * sm90::kWarpgroupSize;
+inline constexpr int kProductThreads = kConsumerThreads + sm90::kWarpgroupSize;
+inline constexpr int kConsumerRegisters = 240;
+inline constexpr int kProducerRegisters = 24;
+
+template <class Function>
+__device__ void for_each_tile(const Plan& plan, const Function& function) {
+  for (uint32_t number = blockIdx.x; number < Tile::count(plan); number += gridDim.x)
+    function(number);
+}
+
+template <int kColumns>
+struct ProductShared {
+  static constexpr int kPlaneBytes = kColumns * kPackedRowBytes;
+  /// As many as fit. A stage of `a` is free again once it is in registers, so it needs fewer.
+  static constexpr int kBStages = kColumns == kWideTile ? 3 : 4;
+  static constexpr int kAStages = 2;
+  using ARing = sm90::Ring<kAStages>;
+  using BRing = sm90::Ring<kBStages>;
+
+  char b[kBStages][2 * kPlaneBytes];
+  char a[kConsumers][kAStages][kStageBytes];
+  Table<kColumns> table;
+  WarpBuffer warp_buffers[kConsumerThreads / kWarpSize];
+  Tile tile;  ///< Comes with the table, which spares the consumers its divisions.
+  BRing b_ring;
+  ARing a_rings[kConsumers];
+  sm90::Ring<1> table_ring;
+
+  __device__ void initialize() {
+    constexpr int kWarps = kConsumerThreads / kWarpSize;
+    b_ring.initialize(kClusterBlocks * kWarps);
+    for (ARing& ring : a_rings) ring.initialize(kWarps / kConsumers);
+    table_ring.initialize(kConsumerThreads);
+    ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
+  }
+};
+
+template <int kColumns, Stream S>
+__device__ void produce_a(const Work& work, const S& a, ProductShared<kColumns>& shared,
+                          int consumer) {
+  auto& ring = shared.a_rings[consumer];
+  uint32_t turn = 0;
+  for_each_tile(work.plan, [&](uint32_t number) {
+    const Tile tile(work.plan, number);
+    const BatchIndex batch = tile.batch(work.plan);
+    const int row = tile.first_row + consumer * kWarpgroupRows;
+#pragma unroll 1
+    for (int chunk = work.first_chunk(tile.slice); chunk < work.end_chunk(tile.slice);
+         ++chunk, turn = ring.next(turn)) {
+      uint64_t* const full = ring.claim(turn, kStageBytes);
+      a.fetch(shared.a[consumer][ring.stage(turn)], full, batch, row, chunk * kChunk);
+    }
+  });
+}
+
+template <int kColumns>
+__device__ void produce_b(const Work& work, ProductShared<kColumns>& shared) {
+  constexpr uint32_t kPlaneBytes = ProductShared<kColumns>::kPlaneBytes;
+  constexpr uint16_t kBothBlocks = 0b11;
+  const uint32_t plane = blockIdx.x % kClusterBlocks * kPlaneBytes;
+  auto& ring = shared.b_ring;
+  uint32_t turn = 0;
+  cudaGridDependencySynchronize();
+  for_each_tile(work.plan, [&](uint32_t number) {
+    const Tile tile(work.plan, number);
+    const int panel = tile.panel(work.plan);
+#pragma unroll 1
+    for (int chunk = work.first_chunk(tile.slice); chunk < work.end_chunk(tile.slice);
+         ++chunk, turn = ring.next(turn)) {
+      uint64_t* const full = ring.claim(turn, 2 * kPlaneBytes);
+      ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared.b[ring.stage(turn)] + plane,
+                         work.packed(panel, chunk) + plane, uint32_t{kPlaneBytes}, full,
+                         uint16_t{kBothBlocks});
+    }
+  });
+}
+
+template <int kColumns>
+__device__ void produce_tables(const Work& work, ProductShared<kColumns>& shared) {
+  uint32_t turn = 0;
+  cudaGridDependencySynchronize();
+  for_each_tile(work.plan, [&](uint32_t number) {
+    const uint32_t bytes = sizeof(shared.table);
+    const Tile tile(work.plan, number);
+    const float* const table = work.table(tile.panel(work.plan), tile.slice);
+    shared.table_ring.await_free(turn);
+    shared.tile = tile;
+    ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared.table, table, bytes,
+                       shared.table_ring.expect(turn, bytes));
+    turn = shared.table_ring.next(turn);
+  });
+}
+
+/// One of the two warpgroups that multiply. It has 64 rows of each tile.
+template <int kColumns, bool kByRows>
+class Consumer {
+ public:
+  __device__ Consumer(ProductShared<kColumns>& shared, int number)
+      : shared_(shared),
+        number_(number),
+        a_first_(sm90::shared_address(shared.a[number]) + RawChunk<kByRows>::thread_offset()) {}
+
+  template <Epilogue E>
+  __device__ void run(const Work& work, const E& epilogue) {
+    const Plan& plan = work.plan;
+    if (number_ == 1) pass_turn();
+    for_each_tile(plan, [&](uint32_t tile) {
+      const int last_slice = plan.slices - 1;
+      const bool in_last = tile >= last_slice * Tile::per_slice(plan);
+      const int chunks = in_last ? plan.chunks - work.first_chunk(last_slice) : plan.slice_chunks;
+      Accumulator<kColumns> accumulator;
+      if constexpr (kColumns == kNarrowTile && HOTOPS_AHEAD) {
+        multiply_ahead(accumulator, chunks);
+      } else {
+        multiply(accumulator, chunks);
+      }
+      finish(work, epilogue, accumulator, tile);
+    });
+    if (number_ == 0) await_turn();
+  }
+
+ private:
+  // Named barrier 1 + c is consumer c's turn at the tensor cores.
+  __device__ void await_turn() const { sm90::wait_at_named_barrier<kConsumerThreads>(1 + number_); }
+  __device__ void pass_turn() const { sm90::pass_named_barrier<kConsumerThreads>(2 - number_); }
+
+  __device__ auto& a_ring() const { return shared_.a_rings[number_]; }
+
+  __device__ RawChunk<kByRows> load_a() const {
+    return RawChunk<kByRows>(a_first_ + a_ring().stage(a_turn_) * kStageBytes);
+  }
+
+  __device__ void release_a() {
+    a_ring().release_after_loads(a_turn_);
+    a_turn_ = a_ring().next(a_turn_);
+  }
+
+  __device__ void start(Accumulator<kColumns>& accumulator, const SplitChunk& chunk) {
+    shared_.b_ring.await(b_turn_);
+    await_turn();
+    accumulator.start_chunk(chunk, sm90::shared_address(shared_.b[shared_.b_ring.stage(b_turn_)]));
+    pass_turn();
+  }
+
+  __device__ void complete(Accumulator<kColumns>& accumulator) {
+    await_products(accumulator.chunk_sums);
+    shared_.b_ring.template release<kClusterBlocks>(b_turn_);
+    b_turn_ = shared_.b_ring.next(b_turn_);
+  }
+
+  __device__ void multiply(Accumulator<kColumns>& accumulator, int chunks) {
+    a_ring().await(a_turn_);
+#pragma unroll 1
+    do {
+      // Adding the chunk before fills the waits of this one's loads and shuffles.
+      const RawChunk<kByRows> raw = load_a();
+      accumulator.add_chunk();
+      start(accumulator, accumulator.split_chunk(raw));
+      release_a();
+      if (--chunks > 0) a_ring().await(a_turn_);
+      complete(accumulator);
+    } while (chunks > 0);
+    accumulator.add_chunk();
+  }
+
+  /// A narrow tile's products end sooner than the other consumer's split. It has the registers to
+  /// split the next chunk while its own products run, too.
+  __device__ void multiply_ahead(Accumulator<kColumns>& accumulator, int chunks) {
+    const auto take = [&] {
+      a_ring().await(a_turn_);
+      const SplitChunk chunk =
+          accumulator.template split_chunk</*kSparesRegisters=*/true>(load_a());
+      release_a();
+      return chunk;
+    };
+    const auto step = [&](SplitChunk& current, SplitChunk& next) {
+      start(accumulator, current);
+      if (--chunks > 0) next = take();
+      complete(accumulator);
+      pin(current.fragments.hi);
+      pin(current.fragments.lo);
+      accumulator.add_chunk();
+      return chunks > 0;
+    };
+    SplitChunk even = take();
+    SplitChunk odd{};
+#pragma unroll 1
+    while (step(even, odd) && step(odd, even)) {
+    }
+  }
+
+  template <Epilogue E>
+  __device__ void finish(const Work& work, const E& epilogue, Accumulator<kColumns>& accumulator,
+                         uint32_t tile) {
+    shared_.table_ring.await(table_turn_);
+    const WarpSums<kColumns> sums(work.plan, accumulator, shared_.table, shared_.tile,
+                                  number_ * kWarpgroupRows);
+    sums.guard(work, tile);
+    if (work.fuses_epilogue()) {
+      epilogue.add_terms(sums);
+    } else {
+      sums.map([](float sum, int, float) { return sum; });
+    }
+    shared_.table_ring.release_by_thread(table_turn_);
+    table_turn_ = shared_.table_ring.next(table_turn_);
+    sums.store(work, epilogue.result,
+               work.fuses_epilogue() ? epilogue.activation : Activation::kNone,
+               shared_.warp_buffers[threadIdx.x / kWarpSize]);
+  }
+
+  ProductShared<kColumns>& shared_;
+  const int number_;
+  const uint32_t a_first_;  ///< The shared address of the thread's first items in stage 0.
+  uint32_t a_turn_ = 0;
+  uint32_t b_turn_ = 0;
+  uint32_t table_turn_ = 0;
+};
+
+template <int kColumns, Stream S, Epilogue E>
+__global__ void __launch_bounds__(kProductThreads, 1)
+    product_kernel(const __grid_constant__ Work work, const __grid_constant__ S a,
+                   const __grid_constant__ E epilogue) {
+  extern __shared__ __align__(1024) char product_memory[];
+  auto& shared = *reinterpret_cast<ProductShared<kColumns>*>(product_memory);
+  const auto cluster = cooperative_groups::this_cluster();
+  if (threadIdx.x == 0) shared.initialize();
+  cluster.sync();
+  cudaTriggerProgrammaticLaunchCompletion();
+
+  const int warp = uniform(threadIdx.x / kWarpSize);
+  const int producer = warp - kConsumerThreads / kWarpSize;
+  if (producer < 0) {
+    sm90::take_registers<kConsumerRegisters>();
+    Consumer<kColumns, S::kByRows>(shared, warp / 4).run(work, epilogue);
+  } else {
+    sm90::give_up_registers<kProducerRegisters>();
+    if (threadIdx.x % kWarpSize == 0) {
+      if (producer < kConsumers) {
+        produce_a(work, a, shared, producer);
+      } else if (producer == kConsumers) {
+        produce_b(work, shared);
+      } else {
+        produce_tables(work, shared);
+      }
+    }
+    __syncwarp();
+  }
+  // Neither block may leave while the other can still signal its barriers.
+  ptx::barrier_cluster_arrive(ptx::sem_relaxed);
+  ptx::barrier_cluster_wait();
+}
+
+template <int kColumns, Stream S, Epilogue E>
+cudaError_t multiply(const Work& work, const S& a, const E& epilogue, const Gpu& gpu,
+                     cudaStream_t stream) {
+  const int64_t clusters = std::min<int64_t>(work.plan.units(), gpu.sm_count / kClusterBlocks);
+  return sm90::launch(product_kernel<kColumns, S, E>,
+                      {.grid = clusters * kClusterBlocks,
+                       .threads = kProductThreads,
+                       .cluster = kClusterBlocks,
+                       .shared_bytes = sizeof(ProductShared<kColumns>)},
+                      stream, work, a, epilogue);
+}
+
+}  // namespace hotops::ops::split

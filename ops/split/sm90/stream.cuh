@@ -1,0 +1,61 @@
+// How `a` reaches the mainloop: a warpgroup's 64 rows by one chunk of K at a time, copied into
+// shared memory as they are.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include "ops/common/cuda/sm90/ptx.cuh"
+#include "ops/common/cuda/sm90/tensor_map.cuh"
+#include "ops/split/plan.h"
+#include "ops/split/strided.h"
+
+namespace hotops::ops::split {
+
+inline constexpr int kWarpgroupRows = 64;
+/// A stage holds two boxes, each 64 lines of 128 bytes in the 128-byte swizzle. With kByRows a line
+/// is 32 steps of one row, and otherwise it is 32 rows at one step.
+inline constexpr int kBoxLines = 64;
+inline constexpr int kBoxBytes = kBoxLines * sm90::kBoxWidth * 4;
+inline constexpr int kStageBytes = 2 * kBoxBytes;
+static_assert(kStageBytes == kWarpgroupRows * kChunk * 4);
+
+/// `fetch` starts copies of kStageBytes in all that signal `full`, with zeros outside the operand.
+/// One thread calls it, and has few registers.
+template <class S>
+concept Stream = requires(const S stream, char* stage, uint64_t* full, BatchIndex batch, int n) {
+  { S::kByRows } -> std::convertible_to<bool>;
+  stream.fetch(stage, full, batch, /*row=*/n, /*step=*/n);
+};
+
+/// Strided matrices whose rows, or else whose columns, TMA can read.
+template <bool kRows>
+class StridedStream {
+ public:
+  static constexpr bool kByRows = kRows;
+
+  cudaError_t describe(const Matrices& a, const Shape& shape) {
+    batch_ = a.distinct(shape.batch);
+    const sm90::Extent lines = kByRows ? sm90::Extent{shape.m, a.first.row_stride}
+                                       : sm90::Extent{shape.k, a.first.column_stride};
+    return sm90::describe(map_, a.first.data, kByRows ? shape.k : shape.m,
+                          {lines, {batch_.inner, a.inner_stride}, {batch_.outer, a.outer_stride}},
+                          kBoxLines);
+  }
+
+  __device__ void fetch(char* stage, uint64_t* full, BatchIndex batch, int row, int step) const {
+    batch = batch_.broadcast(batch);
+    for (int box = 0; box < 2; ++box) {
+      const int32_t corner[] = {(kByRows ? step : row) + box * sm90::kBoxWidth,
+                                kByRows ? row : step, batch.inner, batch.outer};
+      ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, stage + box * kBoxBytes,
+                                &map_, corner, full);
+    }
+  }
+
+ private:
+  CUtensorMap map_{};
+  BatchSizes batch_;
+};
+
+}  // namespace hotops::ops::split
