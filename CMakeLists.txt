@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(hotops VERSION 0.1.0 LANGUAGES CXX)
+project(hotops VERSION 0.2.0 LANGUAGES CXX)
 
 option(HOTOPS_CUDA "Build the CUDA kernels where nvcc and a CUDA libtorch are found" ON)
 option(HOTOPS_TESTS "Build the GoogleTests" ${PROJECT_IS_TOP_LEVEL})

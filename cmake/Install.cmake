@@ -12,10 +12,16 @@ install(TARGETS ${_libraries} EXPORT hotops LIBRARY DESTINATION lib INCLUDES DES
 install(TARGETS hotops_driver RUNTIME DESTINATION bin)
 install(DIRECTORY registration/include/ graphs/include/ DESTINATION include)
 
-configure_file(cmake/hotopsConfig.cmake.in package/hotopsConfig.cmake @ONLY)
-write_basic_package_version_file(package/hotopsConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(EXPORT hotops NAMESPACE hotops:: FILE hotopsTargets.cmake DESTINATION lib/cmake/hotops)
-install(FILES cmake/FindLibtorch.cmake "${PROJECT_BINARY_DIR}/package/hotopsConfig.cmake"
-              "${PROJECT_BINARY_DIR}/package/hotopsConfigVersion.cmake"
-        DESTINATION lib/cmake/hotops)
 install(FILES "${PROJECT_BINARY_DIR}/share/hotops/build.json" DESTINATION share/hotops)
+
+# The build folder has the package in the same place, so find_package(hotops) works there too.
+set(_package "${PROJECT_BINARY_DIR}/lib/cmake/hotops")
+configure_file(cmake/hotopsConfig.cmake.in "${_package}/hotopsConfig.cmake" @ONLY)
+configure_file(cmake/FindLibtorch.cmake "${_package}/FindLibtorch.cmake" COPYONLY)
+write_basic_package_version_file("${_package}/hotopsConfigVersion.cmake"
+                                 COMPATIBILITY SameMajorVersion)
+export(EXPORT hotops NAMESPACE hotops:: FILE "${_package}/hotopsTargets.cmake")
+install(EXPORT hotops NAMESPACE hotops:: FILE hotopsTargets.cmake DESTINATION lib/cmake/hotops)
+install(FILES "${_package}/FindLibtorch.cmake" "${_package}/hotopsConfig.cmake"
+              "${_package}/hotopsConfigVersion.cmake"
+        DESTINATION lib/cmake/hotops)

@@ -1,7 +1,7 @@
 # hotops::ops is libhotops.so: the operators, registered with PyTorch's dispatcher when it loads.
-add_library(hotops SHARED library.cpp common/autograd.cpp common/vmap.cpp)
-foreach(family gate matmul scan)
-  target_sources(hotops PRIVATE ${family}/kernels.cpp ${family}/autograd.cpp ${family}/vmap.cpp)
+add_library(hotops SHARED common/autograd.cpp common/vmap.cpp)
+foreach(family ${HOTOPS_FAMILIES})
+  add_subdirectory(${family})
 endforeach()
 add_library(hotops::ops ALIAS hotops)
 target_include_directories(hotops PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
@@ -15,6 +15,11 @@ target_compile_options(hotops PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_options(hotops INTERFACE
   "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:hotops::ops>\" -Wl,--pop-state")
 
-# What the Python package checks before it loads the library.
-file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/share/hotops/build.json"
-     CONTENT "{\"version\": \"${PROJECT_VERSION}\", \"torch\": \"${Libtorch_VERSION}\"}\n")
+# The Python package checks the versions before it loads the library. The tests read which kernels
+# they can expect.
+file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/share/hotops/build.json" CONTENT "{
+  \"version\": \"${PROJECT_VERSION}\",
+  \"torch\": \"${Libtorch_VERSION}\",
+  \"cuda\": $<IF:$<BOOL:${HOTOPS_WITH_CUDA}>,true,false>,
+  \"hopper\": $<IF:$<BOOL:${HOTOPS_WITH_HOPPER}>,true,false>
+}\n")

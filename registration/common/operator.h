@@ -1,4 +1,6 @@
 // An operator as a type: how to define it, give it kernels, and call it through the dispatcher.
+// Each file of a family does its part in a TORCH_LIBRARY_FRAGMENT, which runs when the library
+// loads.
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -25,6 +27,7 @@ class Operator<Op, Result(Args...)> {
   /// Defines the schema, which is `kName` followed by `signature`. `compute` gets dense CPU and
   /// CUDA tensors; every other device and layout gets the stock expression.
   static void define(torch::Library& library, const char* signature, Kernel compute, Kernel meta) {
+    if (is_taken()) return;
     library.def((std::string(Op::kName) + signature).c_str(), {at::Tag::pt2_compliant_tag});
     add(library, DispatchKey::CPU, compute);
     add(library, DispatchKey::CUDA, compute);
@@ -40,7 +43,7 @@ class Operator<Op, Result(Args...)> {
 
   template <class Function>
   static void add(torch::Library& library, DispatchKey key, Function* kernel) {
-    library.impl(Op::kName, torch::dispatch(key, kernel));
+    if (!is_taken()) library.impl(Op::kName, torch::dispatch(key, kernel));
   }
 
   static Result call(Args... args) { return handle().call(args...); }
@@ -51,12 +54,20 @@ class Operator<Op, Result(Args...)> {
     return handle().redispatch(keys & c10::after_autograd_keyset, args...);
   }
 
- private:
+ protected:
   static const auto& handle() {
     static const auto found = c10::Dispatcher::singleton()
                                   .findSchemaOrThrow(Op::kName, "")
                                   .template typed<Result(Args...)>();
     return found;
+  }
+
+ private:
+  /// Whether another copy of this library was loaded first. Defining an operator twice would abort
+  /// the process, so that copy keeps it.
+  static bool is_taken() {
+    static const bool taken = c10::Dispatcher::singleton().findSchema({Op::kName, ""}).has_value();
+    return taken;
   }
 };
 

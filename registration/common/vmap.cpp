@@ -28,11 +28,8 @@ Tensor Batch::unwrap(const Tensor& input) {
 }
 
 Tensor Batch::wrap(const Tensor& result) const {
-  return mapped_ ? at::functorch::makeBatched(result, int64_t{0}, current_level()) : result;
-}
-
-std::tuple<Tensor, Tensor> Batch::wrap(const std::tuple<Tensor, Tensor>& results) const {
-  return {wrap(std::get<0>(results)), wrap(std::get<1>(results))};
+  if (!mapped_ || !result.defined()) return result;
+  return at::functorch::makeBatched(result, int64_t{0}, current_level());
 }
 
 }  // namespace hotops::registration

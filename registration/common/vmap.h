@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <optional>
 #include <tuple>
 
 namespace hotops::registration {
@@ -29,8 +30,17 @@ class Batch {
   /// A mapped input gets `rank + 1` dims with the batch first. Any other broadcasts as it is.
   Tensor unwrap(const Tensor& input);
 
+  std::optional<Tensor> unwrap(const std::optional<Tensor>& input) {
+    return input && input->defined() ? unwrap(*input) : input;
+  }
+
+  /// Each result must have the batch as its first dim if any input had, or be undefined.
   Tensor wrap(const Tensor& result) const;
-  std::tuple<Tensor, Tensor> wrap(const std::tuple<Tensor, Tensor>& results) const;
+
+  template <class... Results>
+  std::tuple<Results...> wrap(const std::tuple<Results...>& results) const {
+    return std::apply([this](const auto&... each) { return std::tuple(wrap(each)...); }, results);
+  }
 
  private:
   int64_t rank_;

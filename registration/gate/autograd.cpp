@@ -1,11 +1,12 @@
 // The gates save only their inputs: the fused backward passes compute the sigmoid again.
 #include "registration/common/autograd.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "registration/gate/operators.h"
 
-namespace hotops::registration {
+namespace hotops::registration::gate {
 namespace {
 
 class SwishFormulas final : public Formulas {
@@ -16,12 +17,12 @@ class SwishFormulas final : public Formulas {
 
   std::string options() const override { return std::to_string(std::bit_cast<uint64_t>(beta_)); }
 
-  Tensors gradients(const Tensor& grad, const Tensors& inputs, Wanted /*wanted*/) const override {
-    return {SwishBackward::call(grad, inputs[0], beta_)};
+  Tensors gradients(TensorList grads, const Saved& saved, Wanted /*wanted*/) const override {
+    return {SwishBackward::call(grads[0], saved.inputs[0], beta_)};
   }
 
-  Tensor tangent(size_t /*input*/, const Tensor& tangent, const Tensors& inputs) const override {
-    return SwishBackward::call(tangent, inputs[0], beta_);
+  Tensors tangents(size_t /*input*/, const Tensor& tangent, const Saved& saved) const override {
+    return {SwishBackward::call(tangent, saved.inputs[0], beta_)};
   }
 
  private:
@@ -32,31 +33,49 @@ class SwishFormulas final : public Formulas {
 struct SwigluFormulas final : Formulas {
   std::string name() const override { return "SwigluBackward"; }
 
-  bool reads(size_t input, Wanted wanted) const override { return input == 0 || wanted[0]; }
+  bool reads_input(size_t input, Wanted wanted) const override { return input == 0 || wanted[0]; }
 
-  Tensors gradients(const Tensor& grad, const Tensors& inputs, Wanted wanted) const override {
-    if (!wanted[0]) return {Tensor(), Swiglu::call(inputs[0], grad)};
-    auto [dgate, dup] = SwigluBackward::call(grad, inputs[0], inputs[1]);
+  Tensors gradients(TensorList grads, const Saved& saved, Wanted wanted) const override {
+    if (!wanted[0]) return {Tensor(), Swiglu::call(saved.inputs[0], grads[0])};
+    auto [dgate, dup] = SwigluBackward::call(grads[0], saved.inputs[0], saved.inputs[1]);
     return {std::move(dgate), std::move(dup)};
   }
 
-  Tensor tangent(size_t input, const Tensor& tangent, const Tensors& inputs) const override {
-    return input == 0 ? SwishBackward::call(tangent, inputs[0], 1.0).mul(inputs[1])
-                      : Swiglu::call(inputs[0], tangent);
+  Tensors tangents(size_t input, const Tensor& tangent, const Saved& saved) const override {
+    return {input == 0 ? SwishBackward::call(tangent, saved.inputs[0], 1.0).mul(saved.inputs[1])
+                       : Swiglu::call(saved.inputs[0], tangent)};
   }
 };
+
+// The backward kernels take no input that is repeated to fill the result, and no mix of dtypes. A
+// backward pass made of stock operators would cost more than stock's own, so such calls avoid it.
+
+bool is_expanded(const Tensor& x) {
+  return std::ranges::any_of(x.sym_strides(), [](const c10::SymInt& stride) {
+    return TORCH_GUARD_OR_FALSE(stride.sym_eq(0));
+  });
+}
+
+bool fuses(const Tensor& gate, const Tensor& up) {
+  if (gate.dtype() != up.dtype() || gate.dim() < up.dim() || is_expanded(gate)) return false;
+  for (int64_t d = -up.dim(); d < 0; ++d) {
+    if (TORCH_GUARD_OR_FALSE(gate.sym_size(d).sym_lt(up.sym_size(d)))) return false;
+  }
+  return true;
+}
 
 Tensor swish_autograd(c10::DispatchKeySet keys, const Tensor& x, double beta) {
   const auto compute = [&] { return Swish::below_autograd(keys, x, beta); };
   if (!any_wants_derivative(x)) return compute();
-  if (!all_real_and_strided(x)) return Swish::stock(x, beta);
+  if (!suit_formulas({x}) || is_expanded(x)) return Swish::stock(x, beta);
   return differentiate(std::make_shared<SwishFormulas>(beta), {x}, compute);
 }
 
 Tensor swiglu_autograd(c10::DispatchKeySet keys, const Tensor& gate, const Tensor& up) {
   const auto compute = [&] { return Swiglu::below_autograd(keys, gate, up); };
   if (!any_wants_derivative(gate, up)) return compute();
-  if (!all_real_and_strided(gate, up)) return Swiglu::stock(gate, up);
+  if (!suit_formulas({gate, up})) return Swiglu::stock(gate, up);
+  if (!fuses(gate, up)) return Swish::call(gate, 1.0).mul(up);
   return differentiate(std::make_shared<SwigluFormulas>(), {gate, up}, compute);
 }
 
@@ -77,11 +96,11 @@ TensorPair swiglu_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad
 
 }  // namespace
 
-void add_gate_autograd(torch::Library& library) {
+TORCH_LIBRARY_FRAGMENT(hotops, library) {
   Swish::add(library, DispatchKey::Autograd, swish_autograd);
   SwishBackward::add(library, DispatchKey::Autograd, swish_backward_autograd);
   Swiglu::add(library, DispatchKey::Autograd, swiglu_autograd);
   SwigluBackward::add(library, DispatchKey::Autograd, swiglu_backward_autograd);
 }
 
-}  // namespace hotops::registration
+}  // namespace hotops::registration::gate

@@ -5,9 +5,9 @@
 #include "ops/gate/gate.h"
 #include "registration/gate/operators.h"
 
-namespace hotops::registration {
+namespace hotops::registration::gate {
 
-void add_gate_kernels(torch::Library& library) {
+TORCH_LIBRARY_FRAGMENT(hotops, library) {
   Swish::define(library, "(Tensor x, float beta=1.0) -> Tensor", ops::gate::swish, Swish::stock);
   SwishBackward::define(library, "(Tensor grad, Tensor x, float beta) -> Tensor",
                         ops::gate::swish_backward, SwishBackward::stock);
@@ -16,12 +16,12 @@ void add_gate_kernels(torch::Library& library) {
                          ops::gate::swiglu_backward, SwigluBackward::stock);
 }
 
-}  // namespace hotops::registration
+}  // namespace hotops::registration::gate
 
 at::Tensor hotops::swish(const at::Tensor& x, double beta) {
-  return registration::Swish::call(x, beta);
+  return registration::gate::Swish::call(x, beta);
 }
 
 at::Tensor hotops::swiglu(const at::Tensor& gate, const at::Tensor& up) {
-  return registration::Swiglu::call(gate, up);
+  return registration::gate::Swiglu::call(gate, up);
 }

@@ -3,7 +3,7 @@
 #include "ops/gate/stock.h"
 #include "registration/common/operator.h"
 
-namespace hotops::registration {
+namespace hotops::registration::gate {
 
 using TensorPair = std::tuple<Tensor, Tensor>;
 
@@ -28,8 +28,4 @@ struct SwigluBackward
   static constexpr auto stock = ops::gate::stock::swiglu_backward;
 };
 
-void add_gate_kernels(torch::Library& library);
-void add_gate_autograd(torch::Library& library);
-void add_gate_vmap(torch::Library& library);
-
-}  // namespace hotops::registration
+}  // namespace hotops::registration::gate

@@ -4,7 +4,7 @@
 
 #include "registration/gate/operators.h"
 
-namespace hotops::registration {
+namespace hotops::registration::gate {
 namespace {
 
 /// Maps an element-wise operator whose arguments are `inputs` and then `options`.
@@ -31,11 +31,11 @@ TensorPair swiglu_backward_vmap(const Tensor& grad, const Tensor& gate, const Te
 
 }  // namespace
 
-void add_gate_vmap(torch::Library& library) {
+TORCH_LIBRARY_FRAGMENT(hotops, library) {
   Swish::add(library, DispatchKey::FuncTorchBatched, swish_vmap);
   SwishBackward::add(library, DispatchKey::FuncTorchBatched, swish_backward_vmap);
   Swiglu::add(library, DispatchKey::FuncTorchBatched, swiglu_vmap);
   SwigluBackward::add(library, DispatchKey::FuncTorchBatched, swiglu_backward_vmap);
 }
 
-}  // namespace hotops::registration
+}  // namespace hotops::registration::gate

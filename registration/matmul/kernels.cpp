@@ -4,9 +4,9 @@
 #include "ops/matmul/matmul.h"
 #include "registration/matmul/operators.h"
 
-namespace hotops::registration {
+namespace hotops::registration::matmul {
 
-void add_product_kernels(torch::Library& library) {
+TORCH_LIBRARY_FRAGMENT(hotops, library) {
   Matmul::define(library,
                  "(Tensor a, Tensor b, Tensor? bias=None, *, str activation=\"none\") -> Tensor",
                  product_kernel<ops::matmul::matmul>, Matmul::stock);
@@ -21,14 +21,14 @@ void add_product_kernels(torch::Library& library) {
   }
 }
 
-}  // namespace hotops::registration
+}  // namespace hotops::registration::matmul
 
 at::Tensor hotops::matmul(const at::Tensor& a, const at::Tensor& b,
                           const std::optional<at::Tensor>& bias, std::string_view activation) {
-  return registration::Matmul::call(a, b, bias, activation);
+  return registration::matmul::Matmul::call(a, b, bias, activation);
 }
 
 at::Tensor hotops::linear(const at::Tensor& x, const at::Tensor& weight,
                           const std::optional<at::Tensor>& bias, std::string_view activation) {
-  return registration::Linear::call(x, weight, bias, activation);
+  return registration::matmul::Linear::call(x, weight, bias, activation);
 }

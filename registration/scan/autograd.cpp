@@ -3,7 +3,7 @@
 
 #include "registration/scan/operators.h"
 
-namespace hotops::registration {
+namespace hotops::registration::scan {
 namespace {
 
 class ScanFormulas : public Formulas {
@@ -28,16 +28,14 @@ struct CumsumFormulas final : ScanFormulas {
 
   std::string name() const override { return "CumsumBackward"; }
 
-  bool reads(size_t /*input*/, Wanted /*wanted*/) const override { return false; }
+  bool reads_input(size_t /*input*/, Wanted /*wanted*/) const override { return false; }
 
-  Tensors gradients(const Tensor& grad, const Tensors& /*inputs*/,
-                    Wanted /*wanted*/) const override {
-    return {Cumsum::with(grad, dim_, adjoint())};
+  Tensors gradients(TensorList grads, const Saved& /*saved*/, Wanted /*wanted*/) const override {
+    return {Cumsum::with(grads[0], dim_, adjoint())};
   }
 
-  Tensor tangent(size_t /*input*/, const Tensor& tangent,
-                 const Tensors& /*inputs*/) const override {
-    return Cumsum::with(tangent, dim_, forward_);
+  Tensors tangents(size_t /*input*/, const Tensor& tangent, const Saved& /*saved*/) const override {
+    return {Cumsum::with(tangent, dim_, forward_)};
   }
 };
 
@@ -47,18 +45,19 @@ struct MaskedCumsumFormulas final : ScanFormulas {
 
   std::string name() const override { return "MaskedCumsumBackward"; }
 
-  bool reads(size_t input, Wanted wanted) const override { return wanted[1 - input]; }
+  bool reads_input(size_t input, Wanted wanted) const override { return wanted[1 - input]; }
 
-  Tensors gradients(const Tensor& grad, const Tensors& inputs, Wanted wanted) const override {
+  Tensors gradients(TensorList grads, const Saved& saved, Wanted wanted) const override {
     Tensors results(2);
     for (const size_t i : {0, 1}) {
-      if (wanted[i]) results[i] = CumsumThenMask::with(grad, inputs[1 - i], dim_, adjoint());
+      if (wanted[i])
+        results[i] = CumsumThenMask::with(grads[0], saved.inputs[1 - i], dim_, adjoint());
     }
     return results;
   }
 
-  Tensor tangent(size_t input, const Tensor& tangent, const Tensors& inputs) const override {
-    return MaskedCumsum::with(tangent, inputs[1 - input], dim_, forward_);
+  Tensors tangents(size_t input, const Tensor& tangent, const Saved& saved) const override {
+    return {MaskedCumsum::with(tangent, saved.inputs[1 - input], dim_, forward_)};
   }
 };
 
@@ -71,7 +70,7 @@ Tensor cumsum_autograd(c10::DispatchKeySet keys, const Tensor& x, int64_t dim, O
   };
   if (!any_wants_derivative(x)) return compute();
   const ops::scan::ScanOptions options{dtype, reverse, exclusive};
-  if (!all_real_and_strided(x) || !is_real_floating(dtype)) {
+  if (!suit_formulas({x}) || !is_real_floating(dtype)) {
     return ops::scan::stock::cumsum(x, dim, options);
   }
   return differentiate(std::make_shared<CumsumFormulas>(dim, options), {x}, compute);
@@ -87,7 +86,7 @@ Tensor masked_cumsum_autograd(c10::DispatchKeySet keys, const Tensor& x, const T
   const Tensor factor = drop_masked && any_wants_derivative(mask) ? mask.detach() : mask;
   if (!any_wants_derivative(x, factor)) return compute();
   const ops::scan::ScanOptions options{dtype, reverse, exclusive, drop_masked};
-  if (!all_real_and_strided(x, mask) || !is_real_floating(dtype)) {
+  if (!suit_formulas({x, mask}) || !is_real_floating(dtype)) {
     return ops::scan::stock::masked_cumsum(x, mask, dim, options);
   }
   return differentiate(std::make_shared<MaskedCumsumFormulas>(dim, options), {x, factor}, compute);
@@ -106,10 +105,10 @@ Tensor cumsum_then_mask_autograd(c10::DispatchKeySet keys, const Tensor& x, cons
 
 }  // namespace
 
-void add_scan_autograd(torch::Library& library) {
+TORCH_LIBRARY_FRAGMENT(hotops, library) {
   Cumsum::add(library, DispatchKey::Autograd, cumsum_autograd);
   MaskedCumsum::add(library, DispatchKey::Autograd, masked_cumsum_autograd);
   CumsumThenMask::add(library, DispatchKey::Autograd, cumsum_then_mask_autograd);
 }
 
-}  // namespace hotops::registration
+}  // namespace hotops::registration::scan

@@ -5,7 +5,7 @@
 #include "ops/scan/scan.h"
 #include "registration/scan/operators.h"
 
-namespace hotops::registration {
+namespace hotops::registration::scan {
 namespace {
 
 // Direction and `exclusive` change no shape, and their slices would constrain symbolic lengths.
@@ -39,7 +39,7 @@ Tensor masked_cumsum_autocast(const Tensor& x, const Tensor& mask, int64_t dim,
 
 }  // namespace
 
-void add_scan_kernels(torch::Library& library) {
+TORCH_LIBRARY_FRAGMENT(hotops, library) {
   constexpr auto kMaskedSignature =
       "(Tensor x, Tensor mask, int dim, *, ScalarType? dtype=None, bool reverse=False, "
       "bool exclusive=False, bool drop_masked=False) -> Tensor";
@@ -56,14 +56,15 @@ void add_scan_kernels(torch::Library& library) {
   MaskedCumsum::add(library, DispatchKey::AutocastCUDA, masked_kernel<masked_cumsum_autocast>);
 }
 
-}  // namespace hotops::registration
+}  // namespace hotops::registration::scan
 
 at::Tensor hotops::cumsum(const at::Tensor& x, int64_t dim, const CumsumOptions& options) {
-  return registration::Cumsum::call(x, dim, options.dtype, options.reverse, options.exclusive);
+  return registration::scan::Cumsum::call(x, dim, options.dtype, options.reverse,
+                                          options.exclusive);
 }
 
 at::Tensor hotops::masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                                  const MaskedCumsumOptions& options) {
-  return registration::MaskedCumsum::call(x, mask, dim, options.dtype, options.reverse,
-                                          options.exclusive, options.drop_masked);
+  return registration::scan::MaskedCumsum::call(x, mask, dim, options.dtype, options.reverse,
+                                                options.exclusive, options.drop_masked);
 }

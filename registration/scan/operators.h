@@ -3,7 +3,7 @@
 #include "ops/scan/stock.h"
 #include "registration/common/operator.h"
 
-namespace hotops::registration {
+namespace hotops::registration::scan {
 
 using OptionalDtype = std::optional<at::ScalarType>;
 
@@ -51,8 +51,4 @@ struct CumsumThenMask : MaskedScan<CumsumThenMask> {
   static constexpr auto stock = masked_kernel<ops::scan::stock::cumsum_then_mask>;
 };
 
-void add_scan_kernels(torch::Library& library);
-void add_scan_autograd(torch::Library& library);
-void add_scan_vmap(torch::Library& library);
-
-}  // namespace hotops::registration
+}  // namespace hotops::registration::scan

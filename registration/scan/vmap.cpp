@@ -7,7 +7,7 @@
 
 #include "registration/scan/operators.h"
 
-namespace hotops::registration {
+namespace hotops::registration::scan {
 namespace {
 
 /// Counted from the end, a dim stays where it is when the batch goes in front.
@@ -37,7 +37,7 @@ Tensor expand_cumsum_then_mask(const Tensor& x, const Tensor& mask, int64_t dim,
 
 }  // namespace
 
-void add_scan_vmap(torch::Library& library) {
+TORCH_LIBRARY_FRAGMENT(hotops, library) {
   constexpr auto kKey = DispatchKey::FuncTorchBatched;
   Cumsum::add(library, kKey, plain_kernel<cumsum_vmap>);
   MaskedCumsum::add(
@@ -48,4 +48,4 @@ void add_scan_vmap(torch::Library& library) {
       masked_kernel<masked_vmap<ops::scan::stock::cumsum_then_mask, expand_cumsum_then_mask>>);
 }
 
-}  // namespace hotops::registration
+}  // namespace hotops::registration::scan
