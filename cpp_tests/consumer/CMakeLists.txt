@@ -1,4 +1,4 @@
-# A project outside hotops, built against an installed copy by test_install.py.
+# A project outside hotops, which registration/python/tests/install/ builds against it.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 

@@ -2,32 +2,33 @@
 
 import argparse
 import dataclasses
-import itertools
+import importlib
 import json
 import os
-from collections.abc import Callable, Iterable
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from . import accuracy, chart, gates, products, report, scans
-from .measure import Row
+from . import chart, operators, report
+from .measure import Table
 
-# Each table takes whether to include the peers that need compiling.
-TABLES: dict[str, Callable[[bool], Iterable[Row]]] = {
-    "scans-small": lambda _: scans.small(),
-    "scans": scans.large,
-    "scans-other": lambda _: scans.other(),
-    "scans-sweep": lambda _: scans.sweep(),
-    "gates": gates.on_gpu,
-    "matmul": products.headline,
-    "matmul-shapes": lambda _: products.shapes(),
-    "matmul-sweep": lambda _: products.sweep(),
-    "matmul-accuracy": lambda _: accuracy.families(),
-    "matmul-repairs": lambda _: accuracy.repairs(),
-    "cpu": lambda _: itertools.chain(scans.on_cpu(), gates.on_cpu()),
-}
+
+def find_tables() -> dict[str, list[Table]]:
+    """In the order in which they run by default."""
+    found = [
+        table
+        for module in pkgutil.iter_modules(operators.__path__)
+        for table in importlib.import_module(f".{module.name}", operators.__name__).TABLES
+    ]
+    tables: dict[str, list[Table]] = {}
+    for table in sorted(found, key=lambda table: (not table.wall_clock, not table.needs_gpu)):
+        tables.setdefault(table.name, []).append(table)
+    return tables
+
+
+TABLES = find_tables()
 
 
 def parse_arguments(build: Path) -> argparse.Namespace:
@@ -52,7 +53,11 @@ def parse_arguments(build: Path) -> argparse.Namespace:
     )
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the speed-ups")
     arguments = parser.parse_args()
-    runnable = list(TABLES) if torch.cuda.is_available() else ["cpu"]
+    runnable = [
+        name
+        for name, parts in TABLES.items()
+        if torch.cuda.is_available() or not parts[0].needs_gpu
+    ]
     for table in arguments.tables:
         if table not in runnable:
             parser.error(
@@ -84,7 +89,8 @@ def main() -> None:
     results["tables"] = {}
     for table in arguments.tables:
         torch.manual_seed(0)
-        rows = report.print_table(table, TABLES[table](not arguments.no_compile))
+        parts = (part.rows(not arguments.no_compile) for part in TABLES[table])
+        rows = report.print_table(table, (row for part in parts for row in part))
         results["tables"][table] = [dataclasses.asdict(row) for row in rows]
         write_whole(arguments.json, json.dumps(results, indent=1))
     if arguments.chart:

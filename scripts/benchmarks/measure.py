@@ -1,9 +1,10 @@
 """How a call is timed, checked and traced."""
 
+import contextlib
 import functools
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +38,17 @@ class Row:
     error: float
     ms: dict[str, float]
     notes: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Table:
+    """Tables of one name are printed as one."""
+
+    name: str
+    rows: Callable[[bool], Iterable[Row]]  # Takes whether to include peers that need compiling.
+    needs_gpu: bool = True
+    # Times the host, so it goes first: every launch is slower once the profiler has been used.
+    wall_clock: bool = False
 
 
 @functools.cache
@@ -82,17 +94,20 @@ def time_calls(calls: Mapping[str, Call], device: str) -> dict[str, float]:
     return {name: statistics.median(read() for read in reads) for name, reads in pending.items()}
 
 
-def time_from_python(calls: Mapping[str, Call], repeats: int = 500) -> dict[str, float]:
-    """Wall-clock milliseconds per GPU call in a tight loop, so that the host's share counts."""
+def time_from_python(
+    calls: Mapping[str, Call], device: str = "cuda", repeats: int = 500, rounds: int = 7
+) -> dict[str, float]:
+    """Wall-clock milliseconds per call in a tight loop, so that the host's share counts."""
 
     def loop(call: Call) -> None:
         for _ in range(repeats):
             call()
-        torch.cuda.synchronize()
+        if device == "cuda":
+            torch.cuda.synchronize()
 
     loops = {name: functools.partial(loop, call) for name, call in calls.items()}
-    rounds = [{name: _start(run, "cpu")() for name, run in loops.items()} for _ in range(7)]
-    return {name: statistics.median(r[name] for r in rounds) / repeats for name in calls}
+    times = [{name: _start(run, "cpu")() for name, run in loops.items()} for _ in range(rounds)]
+    return {name: statistics.median(t[name] for t in times) / repeats for name in calls}
 
 
 @functools.cache
@@ -107,24 +122,41 @@ def floor_ms(traffic: int) -> float:
     return copy_ms(traffic) if traffic < LARGE_BYTES else copy_ms(2**33) * traffic / 2**33
 
 
-def routes_of(call: Call) -> str:
+@contextlib.contextmanager
+def recorded_routes() -> Iterator[list[str]]:
+    """Gives a list that holds, once the block ends, the routes that it took."""
+    routes: list[str] = []
     with profile(activities=[ProfilerActivity.CPU], acc_events=True) as trace:
-        call()
+        yield routes
     names = (event.name for event in trace.events())
     ours = (name.removeprefix("hotops::") for name in names if name.startswith("hotops::"))
-    return " ".join(dict.fromkeys(name for name in ours if "/" in name))
+    routes.extend(dict.fromkeys(name for name in ours if "/" in name))
+
+
+def routes_of(call: Call) -> str:
+    with recorded_routes() as routes:
+        call()
+    return " ".join(routes)
+
+
+def peak_bytes(call: Call) -> int:
+    """The most GPU memory that a call holds at once."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    call()
+    return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
 
 
 def scratch_bytes(call: Callable[[], torch.Tensor]) -> int:
     """The most GPU memory that a call asks for beyond its result."""
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-    result = call()
-    return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before - result.nbytes
+    return peak_bytes(call) - call().nbytes
 
 
 def relative_error(result: torch.Tensor, exact: torch.Tensor) -> float:
-    return ((result - exact).norm() / exact.norm().clamp_min(1e-300)).item()
+    """‖result - exact‖ / ‖exact‖, with the norms summed in float64."""
+    wide = torch.promote_types(exact.dtype, torch.float64)
+    error, size = (torch.linalg.vector_norm(x, dtype=wide) for x in (result - exact, exact))
+    return (error / size.clamp_min(1e-300)).item()
 
 
 def checked_error(case: str, result: torch.Tensor, exact: torch.Tensor) -> float:

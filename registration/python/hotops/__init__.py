@@ -1,10 +1,14 @@
-"""Fast drop-in operators for PyTorch: masked cumsum, swish and FP32 matmul."""
+"""Fast drop-in operators for PyTorch: masked cumsum, swish and FP32 matmul.
 
-import torch
+The functions' options are not keyword-only, since TorchScript could not compile that.
+"""
 
-from ._functions import cumsum, linear, masked_cumsum, matmul, swiglu, swish
+from . import _masked_tensors  # noqa: F401
+from ._gate import swiglu, swish
 from ._library import __version__, cmake_prefix_path, library_path
+from ._matmul import linear, matmul
 from ._modules import Linear, MaskedCumsum, SwiGLU, Swish, TensorMatmul, patch
+from ._scan import cumsum, masked_cumsum
 
 __all__ = [
     "Linear",
@@ -23,6 +27,3 @@ __all__ = [
     "swiglu",
     "swish",
 ]
-
-if torch.distributed.is_available():
-    from . import _sharding  # noqa: F401

@@ -1,11 +1,16 @@
-"""The operators as layers, all of which `torch.jit.script` compiles."""
+"""The operators as layers, all of which `torch.jit.script` compiles.
+
+A pickled model names this module, so the layers must stay importable from it.
+"""
 
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from ._functions import linear, masked_cumsum, matmul, swiglu, swish
+from ._gate import swiglu, swish
+from ._matmul import linear, matmul
+from ._scan import masked_cumsum
 
 Model = TypeVar("Model", bound=nn.Module)
 

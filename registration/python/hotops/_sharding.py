@@ -1,36 +1,33 @@
-"""DTensor sharding rules; importing this registers them.
+"""What the families' DTensor rules are written with.
 
-A rule labels the dims of every input as an einsum does, a number being that dim of the result. The
-work can be split along any label, with the inputs that lack the label replicated.
+A rule takes an operator's arguments, with shapes in place of tensors, and lists the ways to split
+the work. It labels the dims of every input as an einsum does, a number being that dim of the
+result. The work can be split along any label, with the inputs that lack the label replicated.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-from torch.distributed.tensor._dtensor_spec import DTensorSpec as Spec
-from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
-from torch.distributed.tensor.experimental import register_sharding
+
+from . import _library  # noqa: F401  The operators must exist before they get rules.
 
 Labels = list[int | str | None]
-Strategy = tuple[list[Placement], list[Placement]]  # For the results, and for the tensor inputs.
-Rule = Callable[..., list[Strategy]]
+Split = int | str | None  # The dim that a tensor is split along, PARTIAL, or None for replicated.
+Strategy = tuple[Sequence[Split], Sequence[Split]]  # For the results, and for the tensor inputs.
+Rule = TypeVar("Rule", bound=Callable[..., list[Strategy]])
 
-ops = torch.ops.hotops
+PARTIAL = "partial"  # Each rank holds one term of a sum.
 
 
-def split_along(label: int | str, inputs: list[Labels]) -> list[Placement]:
-    return [Shard(dims.index(label)) if label in dims else Replicate() for dims in inputs]
+def split_along(label: int | str, inputs: list[Labels]) -> list[Split]:
+    return [dims.index(label) if label in dims else None for dims in inputs]
 
 
 def strategies(dims: Sequence[int], inputs: list[Labels], results: int = 1) -> list[Strategy]:
     """Everything replicated, or the results split along one of `dims`."""
-    choices: list[Strategy] = [([Replicate()] * results, [Replicate()] * len(inputs))]
-    for dim in dims:
-        choices.append(([Shard(dim)] * results, split_along(dim, inputs)))
-    return choices
+    replicated: Strategy = ([None] * results, [None] * len(inputs))
+    return [replicated, *(([dim] * results, split_along(dim, inputs)) for dim in dims)]
 
 
 def broadcast_labels(shape: Sequence[int], result: Sequence[int]) -> Labels:
@@ -38,56 +35,45 @@ def broadcast_labels(shape: Sequence[int], result: Sequence[int]) -> Labels:
     return [dim if size == result[dim] else None for dim, size in enumerate(shape, first)]
 
 
-def broadcasting(specs: list[Spec], whole: int | None = None, results: int = 1) -> list[Strategy]:
-    """For inputs that broadcast to the result's shape, whose dim `whole` cannot be split."""
-    shape = torch.broadcast_shapes(*(spec.shape for spec in specs))
-    dims = [dim for dim in range(len(shape)) if whole not in (dim, dim - len(shape))]
-    return strategies(dims, [broadcast_labels(spec.shape, shape) for spec in specs], results)
-
-
-def scan(*args: Any, **_: Any) -> list[Strategy]:
-    *specs, dim = args
-    return broadcasting(specs, whole=dim)
-
-
-def gate(*args: Any, results: int = 1) -> list[Strategy]:
-    return broadcasting([arg for arg in args if isinstance(arg, Spec)], results=results)
-
-
-def product(
-    a: Spec, b: Spec, bias: Spec | None = None, activation: str = "none", transposed: bool = False
+def broadcasting(
+    shapes: Sequence[torch.Size], whole: int | None = None, results: int = 1
 ) -> list[Strategy]:
-    b_shape = b.shape[::-1] if transposed else b.shape
-    batch = torch.broadcast_shapes(a.shape[:-2], b_shape[:-2])
-    rows, columns = a.shape[-2:-1], b_shape[1:][-1:]  # Empty for a vector.
-    shape = (*batch, *rows, *columns)
-    a_labels = [*broadcast_labels(a.shape[:-1], (*batch, *rows)), "k"]
-    b_labels = [*broadcast_labels(b_shape[:-2], batch), "k", *[len(shape) - 1] * len(columns)]
-    operands = [a_labels, b_labels[::-1] if transposed else b_labels]
-    if bias is not None and torch.broadcast_shapes(bias.shape, shape) != shape:
-        return strategies([], [[], [], []])
-
-    biases = [] if bias is None else [broadcast_labels(bias.shape, shape)]
-    choices = strategies(range(len(shape)), operands + biases)
-    if activation == "none":  # Partial sums can be added later only if nothing bends them first.
-        choices.append(([Partial()], split_along("k", operands) + [Partial()] * len(biases)))
-    return choices
+    """For inputs that broadcast to the result's shape, whose dim `whole` cannot be split."""
+    result = torch.broadcast_shapes(*shapes)
+    dims = [dim for dim in range(len(result)) if whole not in (dim, dim - len(result))]
+    return strategies(dims, [broadcast_labels(shape, result) for shape in shapes], results)
 
 
-def register(operator: torch._ops.OpOverload, rule: Rule) -> None:
-    register_sharding(operator)(rule)
+def splits(*operators: str) -> Callable[[Rule], Rule]:
+    """Makes the decorated function the rule of these operators."""
+
+    def decorate(rule: Rule) -> Rule:
+        if torch.distributed.is_available():
+            for name in operators:
+                _register(getattr(torch.ops.hotops, name).default, rule)
+        return rule
+
+    return decorate
+
+
+def _register(operator: torch._ops.OpOverload, rule: Callable[..., list[Strategy]]) -> None:
+    from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+    from torch.distributed.tensor._dtensor_spec import DTensorSpec
+    from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
+    from torch.distributed.tensor.experimental import register_sharding
+
+    def shape_of(value: Any) -> Any:
+        return torch.Size(value.shape) if isinstance(value, DTensorSpec) else value
+
+    def placement(split: Split) -> Placement:
+        return Shard(split) if isinstance(split, int) else Partial() if split else Replicate()
+
+    @register_sharding(operator)
+    def placements(*args: Any, **kwargs: Any) -> list[tuple[list[Placement], list[Placement]]]:
+        choices = rule(*map(shape_of, args), **{key: shape_of(v) for key, v in kwargs.items()})
+        return [([*map(placement, results)], [*map(placement, ins)]) for results, ins in choices]
+
     # DTensor caches its choices by the integer options alone, unless told of the others.
     keywords = [argument.name for argument in operator._schema.arguments if argument.kwarg_only]
     info = RuntimeSchemaInfo(static_argnum=1, static_kwargkey=keywords or None)
     DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[operator] = info
-
-
-register(ops.cumsum.default, scan)
-register(ops.masked_cumsum.default, scan)
-register(ops._cumsum_then_mask.default, scan)
-register(ops.swish.default, gate)
-register(ops._swish_backward.default, gate)
-register(ops.swiglu.default, gate)
-register(ops._swiglu_backward.default, partial(gate, results=2))
-register(ops.matmul.default, product)
-register(ops.linear.default, partial(product, transposed=True))

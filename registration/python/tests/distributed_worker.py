@@ -9,13 +9,14 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.testing import assert_close
+from torch.utils._pytree import tree_map
 
-import expressions
 import hotops
-from expressions import Call
+from families import FAMILIES
+from records import loss
 
 
 def whole(tensor):
@@ -47,51 +48,29 @@ def check_training(mesh):
 def check_every_placement(mesh, call):
     inputs = call.inputs(grad=True)
     result = call.stock(*inputs)
-    expected = [result, *torch.autograd.grad(result.sin().sum(), inputs)]
+    expected = [result, *torch.autograd.grad(loss(result), inputs)]
     choices = [[Replicate(), *map(Shard, range(x.dim()))] for x in inputs[:2]]
     for placements in itertools.product(*choices):
         pairs = itertools.zip_longest(inputs, placements, fillvalue=Replicate())
         shards = [distribute_tensor(x.detach(), mesh, [p]).requires_grad_() for x, p in pairs]
-        result = call.ours(*shards).full_tensor()
-        actual = [result, *map(whole, torch.autograd.grad(result.sin().sum(), shards))]
+        result = tree_map(whole, call.ours(*shards))
+        actual = [result, *map(whole, torch.autograd.grad(loss(result), shards))]
         assert_close(actual, expected, msg=lambda text, p=placements: f"{call} {p}: {text}")
-
-
-def check_shards_stay_in_place(mesh):
-    rows, columns, copied = (
-        distribute_tensor(torch.randn(4, 4), mesh, [p]) for p in (Shard(0), Shard(1), Replicate())
-    )
-    for result, placement in [
-        (hotops.cumsum(rows, 1), Shard(0)),
-        (hotops.masked_cumsum(columns, columns, 0), Shard(1)),
-        (hotops.swish(columns), Shard(1)),
-        (hotops.swiglu(rows, rows), Shard(0)),
-        (hotops.matmul(rows, copied), Shard(0)),
-        (hotops.linear(copied, rows), Shard(1)),
-        (hotops.matmul(columns, rows), Partial()),
-    ]:
-        assert result.placements == (placement,)
-    # The same inputs with other options must not get the cached answer.
-    bent = hotops.matmul(columns, rows, activation="relu")
-    assert_close(whole(bent), (whole(columns) @ whole(rows)).relu())
-    wide = rows.double()
-    assert hotops.masked_cumsum(rows, wide, 1).dtype == torch.float64
-    assert hotops.masked_cumsum(rows, wide, 1, drop_masked=True).dtype == torch.float32
 
 
 def main(rank, store):
     dist.init_process_group("gloo", f"file://{store}", rank=int(rank), world_size=2)
     mesh = init_device_mesh("cpu", (2,))
+
+    def split(x, dim):
+        return distribute_tensor(x, mesh, [Replicate() if dim is None else Shard(dim)])
+
     torch.manual_seed(0)
     check_training(mesh)
-    check_shards_stay_in_place(mesh)
-    for call in [
-        *expressions.ONE_OF_EACH[:4],
-        # Stock's own backward cannot fold rows that are split unevenly, or along an inner dim.
-        Call(expressions.matmul, [(3, 4), (4, 5), (5,)], {"activation": "swish"}),
-        Call(expressions.linear, [(3, 4), (5, 4), (5,)]),
-    ]:
-        check_every_placement(mesh, call)
+    for family in FAMILIES:
+        family.check_shards(split)
+        for call in family.sharded:
+            check_every_placement(mesh, call)
     dist.destroy_process_group()
 
 

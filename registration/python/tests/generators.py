@@ -3,7 +3,7 @@
 import math
 import os
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -41,10 +41,9 @@ class Spec:
 
 
 class Generator(random.Random):
-    """The methods named after operators return the specs of the inputs, and the options."""
+    """The parts that a family draws its random calls from."""
 
     dtypes = DTYPES
-    matrix_sizes = (0, *[1, 2, 3, 8, 17] * 3)
 
     def chance(self, probability):
         return self.random() < probability
@@ -82,64 +81,20 @@ class Generator(random.Random):
         inputs = [first, self.spec(self.broadcastable(first.shape), dtype)]
         return inputs[::-1] if self.chance(0.25) else inputs
 
-    def cumsum(self):
-        x = self.spec(self.shape(), self.dtype())
-        rank = max(len(x.shape), 1)
-        return [x], {
-            "dim": self.choice([rank, -rank - 1])
-            if self.chance(0.03)
-            else self.randrange(-rank, rank),
-            "dtype": self.dtype(None),
-            "reverse": self.chance(0.5),
-            "exclusive": self.chance(0.5),
-        }
 
-    def masked_cumsum(self):
-        (x,), options = self.cumsum()
-        inputs = self.with_second(x, self.dtype(torch.bool, torch.bool, torch.uint8, x.dtype))
-        return inputs, options | {"drop_masked": self.chance(0.4)}
-
-    def swish(self):
-        beta = self.choice([1.0, 1.0, 1.702, 0.5, -1.0, 0.0])
-        return [self.spec(self.shape(), self.dtype())], {"beta": beta}
-
-    def swiglu(self):
-        (gate,), _ = self.swish()
-        return self.with_second(gate, self.dtype(gate.dtype)), {}
-
-    def matmul(self, transposed=False):
-        m, k, n = self.choices(self.matrix_sizes, k=3)
-        matrix = (n, k) if transposed else (k, n)
-        shapes = [
-            self.choice([(m, k), (2, m, k)] * 8 + [(k,), (2, 1, m, k), (m, k + 1), ()]),
-            self.choice([matrix] * 12 + [(k,), (2, *matrix), (1, *matrix)]),
-            self.choice([None, (n,)] * 6 + [(), (1,), (m, n), (m, 1), (3, 1, 1, n), (n + 1,)]),
-        ]
-        dtype = self.dtype()
-        inputs = [
-            self.spec(shape, self.dtype() if self.chance(0.05) else dtype)
-            for shape in shapes
-            if shape is not None
-        ]
-        activation = self.choice(["none", "none", "swish", "relu", "gelu", "gelu_tanh"])
-        return inputs, {"activation": activation}
-
-    def linear(self):
-        return self.matmul(transposed=True)
-
-
-def for_all(name, count, check, **settings):
-    """Runs `check(specs, options, generator)` on calls of the operator `name`, smallest first.
+def for_all(operator, count, check, dtypes=DTYPES):
+    """Runs `check(call, specs, generator)` on random calls of a family's operator, smallest first.
 
     The calls are the same on every run. HOTOPS_SEED gives others, and HOTOPS_EFFORT scales `count`.
     """
-    generator = Generator(f"{name} {os.environ.get('HOTOPS_SEED', 0)}")
-    vars(generator).update(settings)
+    generator = Generator(f"{operator} {os.environ.get('HOTOPS_SEED', 0)}")
+    generator.dtypes = dtypes
     count = math.ceil(count * float(os.environ.get("HOTOPS_EFFORT", 1)))
-    calls = [getattr(generator, name)() for _ in range(count)]
+    calls = [operator.draw(generator) for _ in range(count)]
     for specs, options in sorted(calls, key=lambda call: max(math.prod(s.shape) for s in call[0])):
         torch.manual_seed(generator.getrandbits(32))
+        call = replace(operator.typical, shapes=[spec.shape for spec in specs], options=options)
         try:
-            check(specs, options, generator)
+            check(call, specs, generator)
         except (Exception, pytest.fail.Exception) as error:
-            raise AssertionError(f"{name} with {options} on {specs}") from error
+            raise AssertionError(f"{operator} with {options} on {specs}") from error

@@ -7,11 +7,13 @@ import torch
 import torch._inductor.config
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves, tree_map
 
-import expressions
-from expressions import each_operator
+from families import calls, each_operator, each_variant, route_of
+from records import gradients_of, loss
+from watching import taking
 
-ops = torch.ops.hotops
+CALLS = calls("variants")
 
 
 @pytest.fixture(autouse=True)
@@ -19,37 +21,37 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
-class AllSix(torch.nn.Module):
-    def __init__(self, operators):
+class EveryCall(torch.nn.Module):
+    def __init__(self, stock=False):
         super().__init__()
-        self.operators = operators
+        self.functions = [call.stock if stock else call.ours for call in CALLS]
 
-    def forward(self, x, mask, weight, bias):
-        x = self.operators.linear(x, weight, bias, activation="swish")
-        gate = self.operators.matmul(self.operators.swish(x, 1.702), weight)
-        x = self.operators.swiglu(gate, gate)
-        x = self.operators.masked_cumsum(x, mask, 1, reverse=True, exclusive=True)
-        return self.operators.cumsum(x, -1, exclusive=True)
+    def forward(self, inputs):
+        return [function(*xs) for function, xs in zip(self.functions, inputs, strict=True)]
 
 
-def inputs_for(batch, length, device="cpu"):
+def inputs_for(batch, length):
+    """The first input of each call gets two more dims."""
     torch.manual_seed(0)
-    x, weight, bias = (
-        torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
-        for shape in [(batch, length, 6), (7, 6), (7,)]
-    )
-    return x, torch.rand(batch, length, 1, device=device) > 0.3, weight, bias
+    shapes = [[(batch, length, *call.shapes[0]), *call.shapes[1:]] for call in CALLS]
+    return [
+        [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in own]
+        for own in shapes
+    ]
 
 
-def with_gradients(model, inputs):
-    result = model(*inputs)
-    leaves = [x for x in inputs if x.requires_grad]
-    return result, torch.autograd.grad(result, leaves, torch.ones_like(result))
+def with_gradients(model, *inputs):
+    results = model(*inputs)
+    return results, gradients_of(results, tree_leaves(inputs))
 
 
-@each_operator
+@each_variant
+@pytest.mark.usefixtures("forced_kernels")
 def test_opcheck(call, device):
-    torch.library.opcheck(call.operator, call.inputs(device, torch.float32, True), call.options)
+    inputs = call.inputs(device, torch.float32, grad=True)
+    with taking(route_of(call, inputs)):
+        call.ours(*inputs)
+    torch.library.opcheck(call.operator, inputs, call.options)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
@@ -57,41 +59,50 @@ def test_opcheck(call, device):
 @torch._inductor.config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False})
 def test_one_compiled_graph_serves_all_sizes_forward_and_backward(backend):
     counter = CompileCounterWithBackend(backend)
-    model = torch.compile(AllSix(ops), backend=counter, fullgraph=True, dynamic=True)
-    for sizes in [(3, 5), (4, 2), (9, 33)]:
+    model = torch.compile(EveryCall(), backend=counter, fullgraph=True)
+    for sizes in [(6, 7), (4, 2), (9, 33)]:
         inputs = inputs_for(*sizes)
-        assert_close(with_gradients(model, inputs), with_gradients(AllSix(expressions), inputs))
+        for first, *_ in inputs:
+            torch._dynamo.mark_dynamic(first, [0, 1])
+        assert_close(with_gradients(model, inputs), with_gradients(EveryCall(stock=True), inputs))
     assert counter.frame_count == 1
 
 
+def test_compiled_autograd_matches_stock():
+    inputs = inputs_for(3, 5)
+    ours, stock = (loss(EveryCall(stock)(inputs)) for stock in (False, True))
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        actual = torch.autograd.grad(ours, tree_leaves(inputs))
+    assert_close(actual, torch.autograd.grad(stock, tree_leaves(inputs)))
+
+
 def test_compiled_autograd_tells_calls_with_other_options_apart():
-    x, mask, weight, bias = inputs_for(3, 5)
+    x = torch.randn(3, 3, dtype=torch.float64, requires_grad=True)
     compiler = torch.compile(backend="eager", fullgraph=True)
     for beta, dim in [(1.0, 0), (2.0, 0), (2.0, 1)]:
-        ours, stock = (
-            m.masked_cumsum(m.swish(m.linear(x, weight, bias), beta), mask, dim).sum()
-            for m in (ops, expressions)
-        )
+        ours = torch.ops.hotops.cumsum(torch.ops.hotops.swish(x, beta), dim).sum()
         with torch._dynamo.compiled_autograd._enable(compiler):
-            actual = torch.autograd.grad(ours, [x, weight, bias])
-        assert_close(actual, torch.autograd.grad(stock, [x, weight, bias]))
+            actual = torch.autograd.grad(ours, x)
+        stock = (x * torch.sigmoid(beta * x)).cumsum(dim).sum()
+        assert_close(actual, torch.autograd.grad(stock, x))
 
 
 def test_export_keeps_our_operators_and_dynamic_sizes():
     sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
     program = torch.export.export(
-        AllSix(ops),
-        tuple(x.detach() for x in inputs_for(3, 5)),
-        dynamic_shapes=(sizes, sizes, None, None),
+        EveryCall(),
+        (tree_map(torch.detach, inputs_for(6, 7)),),
+        dynamic_shapes=([[sizes, *[None] * (len(call.shapes) - 1)] for call in CALLS],),
     ).run_decompositions()
     file = io.BytesIO()
     torch.export.save(program, file)
     program = torch.export.load(file)
 
-    called = {node.target for node in program.graph.nodes if node.op == "call_function"}
-    assert called == {call.operator for call in expressions.ONE_OF_EACH}
+    targets = {node.target for node in program.graph.nodes}
+    called = {target for target in targets if isinstance(target, torch._ops.OpOverload)}
+    assert called == {call.operator for call in CALLS}
     for inputs in (inputs_for(1, 2), inputs_for(8, 1)):
-        assert_close(program.module()(*inputs), AllSix(expressions)(*inputs))
+        assert_close(program.module()(inputs), EveryCall(stock=True)(inputs))
 
 
 @each_operator
@@ -100,6 +111,6 @@ def test_a_traced_call_survives_saving(call):
     torch.jit.save(torch.jit.trace(lambda *xs: call.ours(*xs), call.inputs()), file)
     file.seek(0)
     model, inputs = torch.jit.load(file), call.inputs(seed=1, grad=True)
-    assert f"hotops::{call.name}" in str(model.graph)
+    assert call.operator._schema.name in str(model.graph)
     for _ in range(3):  # The executor changes its plan after the first runs.
-        assert_close(with_gradients(model, inputs), with_gradients(call.stock, inputs))
+        assert_close(with_gradients(model, *inputs), with_gradients(call.stock, *inputs))

@@ -1,18 +1,16 @@
 """Autocast, inference mode, and the layouts and devices that go to the stock expression."""
 
-import contextlib
 import itertools
+from functools import partial
 
 import pytest
 import torch
-import torch.nn.functional as F
-from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
-import expressions
-from expressions import each_call, each_operator
-
-ops = torch.ops.hotops
+import hotops
+from families import PUBLIC, calls, each_call, each_operator
+from records import gradients_of
 
 
 def each_mix_of_dtypes(call, device, grad=False):
@@ -29,32 +27,7 @@ def test_autocast_gives_the_dtypes_and_values_of_stock(call, device):
             results = [call.ours(*inputs), call.stock(*inputs)]
         # Stock rounds to bfloat16 after each of its steps.
         assert_close(*results, rtol=2**-5, atol=2**-5)
-        assert_close(
-            *(torch.autograd.grad(y.sum(), inputs) for y in results), rtol=2**-4, atol=2**-4
-        )
-
-
-@contextlib.contextmanager
-def cuda_autocast_without_a_gpu():
-    torch.set_autocast_enabled("cuda", True)
-    try:
-        with FakeTensorMode():
-            yield
-    finally:
-        torch.set_autocast_enabled("cuda", False)
-
-
-@pytest.mark.skipif(torch.version.cuda is None, reason="this torch has no CUDA devices to fake")
-@pytest.mark.parametrize("option", [None, torch.float16])
-def test_cuda_autocast_widens_the_scans_as_it_does_cumsum(option):
-    dtypes = [torch.float16, torch.float64, torch.bool]
-    with cuda_autocast_without_a_gpu():
-        for first, second, drop in itertools.product(dtypes, dtypes, [False, True]):
-            x, mask = (torch.empty(3, dtype=dtype, device="cuda") for dtype in (first, second))
-            assert ops.cumsum(x, 0, dtype=option).dtype == x.cumsum(0, dtype=option).dtype
-            options = {"dtype": option, "drop_masked": drop}
-            expected = expressions.masked_cumsum(x, mask, 0, **options)
-            assert ops.masked_cumsum(x, mask, 0, **options).dtype == expected.dtype
+        assert_close(*(gradients_of(y, inputs) for y in results), rtol=2**-4, atol=2**-4)
 
 
 @each_operator
@@ -64,14 +37,17 @@ def test_modes_without_gradients(call, mode, device):
     with mode():
         for inputs in (parameters, call.inputs(device)):
             result = call.ours(*inputs)
-            assert not result.requires_grad
+            assert not any(y.requires_grad for y in tree_leaves(result))
             assert_close(result, call.stock(*inputs))
 
 
 @each_call
 def test_meta_tensors_get_the_shape_dtype_and_strides(call):
-    meta, real = (call.ours(*call.inputs(device)) for device in ("meta", "cpu"))
-    assert (meta.shape, meta.dtype, meta.stride()) == (real.shape, real.dtype, real.stride())
+    meta, real = (
+        [(y.shape, y.dtype, y.stride()) for y in tree_leaves(call.ours(*call.inputs(device)))]
+        for device in ("meta", "cpu")
+    )
+    assert meta == real
 
 
 @each_operator
@@ -81,41 +57,30 @@ def test_lazily_negated_and_conjugated_views_are_resolved(call):
         assert_close(call.ours(*inputs), call.stock(*inputs))
 
 
-@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
-def test_a_sparse_operand_is_multiplied_and_differentiated(layout):
-    sparse = torch.eye(3).to_sparse(layout=layout)
-    dense = torch.randn(3, 3, requires_grad=True)
-    for ours, stock in [
-        (ops.matmul(sparse, dense), sparse @ dense),
-        (ops.linear(dense, sparse), F.linear(dense, sparse)),
-    ]:
-        assert_close(ours, stock)
-        assert_close(*(torch.autograd.grad(y.sin().sum(), dense) for y in (ours, stock)))
-    assert_close(ops.matmul(sparse, dense.detach()), dense)
+@pytest.mark.skipif(not hasattr(torch.Tensor, "refine_names"), reason="no named tensors")
+@pytest.mark.filterwarnings("ignore:Named tensors")
+@each_operator
+def test_named_tensors_are_refused_with_the_way_out(call):
+    first, *others = call.inputs()
+    with pytest.raises(RuntimeError, match=r"drop names via `tensor = tensor.rename\(None\)`"):
+        call.ours(first.refine_names(..., "last"), *others)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
-def test_mkldnn_tensors():
-    x = torch.randn(3, 4)
-    assert_close(ops.swish(x.to_mkldnn()).to_dense(), F.silu(x))
+@pytest.mark.filterwarnings("ignore:.*MaskedTensor")
+@pytest.mark.parametrize("call", calls(families=PUBLIC), ids=str)
+def test_masked_tensors_work_or_raise_as_in_stock(call):
+    def present(x):
+        return torch.arange(x.numel()).view(x.shape) % 3 > 0
 
-
-@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_nested_tensors(layout, mode):
-    rows, weight = [torch.randn(2, 4), torch.randn(3, 4)], torch.randn(5, 4)
-    with mode():
-        x = torch.nested.nested_tensor(rows, layout=layout)
-        result = ops.linear(ops.swiglu(x, x), weight, activation="swish")
-        assert_close(result.unbind(), [F.silu(F.linear(F.silu(r) * r, weight)) for r in rows])
-
-
-@pytest.mark.parametrize("operator", [ops.matmul, ops.linear])
-@pytest.mark.parametrize("grad", [False, True])
-def test_an_unknown_activation_is_named(operator, grad):
-    x = torch.ones(2, 2, requires_grad=grad)
-    with pytest.raises(ValueError, match="unknown activation 'tanh'; expected none, swish"):
-        operator(x, x, activation="tanh")
+    inputs = [torch.masked.masked_tensor(x, present(x)) for x in call.inputs()]
+    ours = partial(getattr(hotops, call.name), **call.options)
+    try:
+        expected = call.stock(*inputs)
+    except (TypeError, ValueError) as error:
+        with pytest.raises(type(error)):
+            ours(*inputs)
+    else:
+        assert_close(ours(*inputs).to_tensor(torch.inf), expected.to_tensor(torch.inf))
 
 
 @pytest.mark.gpu

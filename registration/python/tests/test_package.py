@@ -8,12 +8,12 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-import expressions
 import hotops
-from expressions import Calls, each_call
+from families import PUBLIC, calls, gate, matmul, scan
+from watching import Calls
 
 
-@each_call
+@pytest.mark.parametrize("call", calls("corners", families=PUBLIC), ids=str)
 def test_functions_pass_their_options_on_and_can_be_scripted(call):
     function, inputs = getattr(hotops, call.name), call.inputs()
     for version in (function, torch.jit.script(function)):
@@ -29,12 +29,12 @@ def test_functions_pass_the_dtype_on():
 @pytest.mark.parametrize(
     ("layer", "expression", "options"),
     [
-        (hotops.MaskedCumsum, expressions.masked_cumsum, {"dim": 1, "reverse": True}),
-        (hotops.MaskedCumsum, expressions.masked_cumsum, {"dim": 0, "exclusive": True}),
-        (hotops.MaskedCumsum, expressions.masked_cumsum, {"dim": 0, "drop_masked": True}),
-        (hotops.Swish, expressions.swish, {"beta": 2}),
-        (hotops.SwiGLU, expressions.swiglu, {}),
-        (hotops.TensorMatmul, expressions.matmul, {"activation": "gelu"}),
+        (hotops.MaskedCumsum, scan.masked_cumsum, {"dim": 1, "reverse": True}),
+        (hotops.MaskedCumsum, scan.masked_cumsum, {"dim": 0, "exclusive": True}),
+        (hotops.MaskedCumsum, scan.masked_cumsum, {"dim": 0, "drop_masked": True}),
+        (hotops.Swish, gate.swish, {"beta": 2}),
+        (hotops.SwiGLU, gate.swiglu, {}),
+        (hotops.TensorMatmul, matmul.matmul, {"activation": "gelu"}),
     ],
 )
 def test_layers_compute_their_expression_scripted_or_not(layer, expression, options):
@@ -64,9 +64,9 @@ def test_patch_swaps_layers_and_keeps_parameters_ties_and_hooks():
     original, parameters, x = copy.deepcopy(model), list(model.parameters()), torch.randn(2, 4)
 
     assert hotops.patch(hotops.patch(model)) is model
-    with Calls() as calls:
+    with Calls() as seen:
         result = model(x)
-    assert calls.names == ["hotops::linear", "hotops::swish", "aten::add", "hotops::linear"]
+    assert seen.names == ["hotops::linear", "hotops::swish", "aten::add", "hotops::linear"]
     assert_close(result, original(x))
     assert list(map(id, model.parameters())) == list(map(id, parameters))
     assert_close(model.state_dict(), original.state_dict())

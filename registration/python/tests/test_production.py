@@ -9,21 +9,14 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
-import expressions
-from expressions import Call, each_operator
+from families import FAMILIES, calls, each_operator, route_of
+from records import gradients_of
+from watching import taking
 
-# Large enough for our own kernels, and for scans whose blocks wait for one another.
-LARGE = [
-    Call(expressions.cumsum, [(3_000_001,)], {"dim": 0}),
-    Call(expressions.cumsum, [(100_003, 32)], {"dim": 0, "reverse": True}),
-    Call(expressions.masked_cumsum, [(3, 1_000_000), (1_000_000,)], {"dim": 1}),
-    Call(expressions.masked_cumsum, [(1024, 2049), (1024, 2049)], {"dim": 1, "exclusive": True}),
-    Call(expressions.swish, [(1024, 2049)]),
-    Call(expressions.swiglu, [(1024, 2049), (1024, 2049)]),
-    Call(expressions.matmul, [(2048, 1024), (1024, 1536), (1536,)], {"activation": "swish"}),
-    Call(expressions.linear, [(512, 4096), (1024, 4096)]),
-]
+pytestmark = pytest.mark.usefixtures("forced_kernels")
+LARGE = [call for family in FAMILIES for call in family.large]
 each_large_call = pytest.mark.parametrize("call", LARGE, ids=str)
 
 
@@ -33,12 +26,20 @@ def on_gpu(call, seed=0):
 
 def forward_and_backward(call, inputs):
     leaves = [x.detach().requires_grad_() for x in inputs]
-    result = call.ours(*leaves)
-    return [result.detach(), *torch.autograd.grad(result, leaves, result.detach())]
+    results = tree_leaves(call.ours(*leaves))
+    return [*(y.detach() for y in results), *gradients_of(results, leaves, torch.detach)]
 
 
 def assert_same_bits(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("call", calls() + LARGE, ids=str)
+@pytest.mark.gpu
+def test_the_calls_of_this_file_take_our_kernels_forward_and_backward(call):
+    inputs = on_gpu(call)
+    with taking(route_of(call, inputs)):
+        forward_and_backward(call, inputs)
 
 
 @each_large_call
@@ -160,12 +161,12 @@ def heap_bytes():
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
 def test_100_000_calls_leak_nothing(device):
     """One call in ten runs its backward pass, and one builds a graph that is never used."""
-    calls = [(call, call.inputs(device, torch.float32)) for call in expressions.ONE_OF_EACH]
+    cases = [(call, call.inputs(device, torch.float32)) for call in calls()]
 
     def memory_after(count):
-        for call, inputs in calls:
+        for call, inputs in cases:
             leaves = [x.detach().requires_grad_() for x in inputs]
-            for _ in range(math.ceil(count / len(calls) / 10)):
+            for _ in range(math.ceil(count / len(cases) / 10)):
                 forward_and_backward(call, inputs)
                 for arguments in [leaves] + [inputs] * 8:
                     call.ours(*arguments)
@@ -177,5 +178,5 @@ def test_100_000_calls_leak_nothing(device):
     heap, gpu = memory_after(5_000)
     heap_after, gpu_after = memory_after(100_000)
     assert gpu_after == gpu
-    # The smallest block is 32 bytes, so a leak in one operator's backward alone takes 53 kB.
-    assert heap_after - heap < 50_000
+    # The smallest block is 32 bytes. This is under what a leak in one operator's backward takes.
+    assert heap_after - heap < 30 * 100_000 / len(cases) / 10

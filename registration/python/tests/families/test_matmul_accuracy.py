@@ -1,19 +1,21 @@
+"""The Hopper products against float64, on data that is hard on a split into fp16."""
+
 import pytest
 import torch
 import torch.nn.functional as F
-from benchmarks import accuracy, measure
+
+from benchmarks import measure
+from benchmarks.operators import accuracy
+from watching import has_hopper_kernels, taking
 
 pytestmark = pytest.mark.gpu
 DENSE_RANDOM = ["normal", "uniform"]
 
 
 @pytest.fixture(autouse=True)
-def hopper(build_dir):
-    if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("no Hopper GPU")
-    # Asking for the route instead would let a broken route skip these tests.
-    if "HOTOPS_BUILT_FOR_HOPPER:INTERNAL=OFF" in (build_dir / "CMakeCache.txt").read_text():
-        pytest.skip("this build has no code for Hopper")
+def hopper():
+    if not has_hopper_kernels():
+        pytest.skip("no Hopper GPU, or no code for it in this build")
 
 
 def within_bounds(family, errors):
@@ -27,6 +29,49 @@ def test_every_family_is_within_the_bounds_at_every_depth(family):
         assert measure.routes_of(lambda a=a, b=b: torch.ops.hotops.matmul(a, b)) == "matmul/hopper"
         errors = accuracy.errors(torch.ops.hotops.matmul(a, b), a, b)
         assert within_bounds(family, errors), (k, errors)
+
+
+@pytest.mark.usefixtures("forced_kernels")
+@pytest.mark.parametrize("family", accuracy.FAMILIES)
+def test_every_family_is_within_the_bounds_in_a_batch(family):
+    a, b = accuracy.operands(family, 1024)
+    # Items of unlike magnitudes must not share their scales.
+    a = torch.stack([a[i * 300 :][:520] * 2.0 ** (4 * i) for i in range(3)])
+    b = torch.stack([b[:, i * 200 :][:, :392] * 2.0 ** (-5 * i) for i in range(3)])
+    for left in (a, a[0]):
+        with taking("matmul/hopper"):
+            c = torch.ops.hotops.matmul(left, b)
+        for item in zip(c, left.expand_as(a), b, strict=True):
+            assert within_bounds(family, accuracy.errors(*item))
+
+
+@pytest.mark.usefixtures("forced_kernels")
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("matmul", [(4, 512, 1024), (1024, 1536)]),
+        ("linear", [(4, 512, 1024), (1536, 1024)]),
+        ("matmul", [(8, 520, 768), (8, 768, 392)]),
+        ("matmul", [(520, 768), (8, 768, 392)]),
+        ("matmul", [(2, 1, 520, 256), (4, 256, 392)]),
+    ],
+)
+@pytest.mark.parametrize("family", ["normal", "uniform", "log-normal", "ReLU-sparse"])
+def test_gradients_are_within_the_bounds(name, shapes, family):
+    def gradients(function, inputs, grad):
+        leaves = [x.detach().requires_grad_() for x in inputs]
+        return torch.autograd.grad(function(*leaves), leaves, grad)
+
+    torch.manual_seed(0)
+    stock = torch.matmul if name == "matmul" else F.linear
+    inputs = accuracy.FAMILIES[family](*(torch.randn(shape, device="cuda") for shape in shapes))
+    grad, _ = accuracy.FAMILIES[family](*[torch.randn_like(stock(*inputs))] * 2)
+    with taking("matmul/hopper"):
+        ours = gradients(getattr(torch.ops.hotops, name), inputs, grad)
+    exact = gradients(stock, [x.double() for x in inputs], grad.double())
+    sizes = gradients(stock, [x.double().abs() for x in inputs], grad.double().abs())
+    for actual, expected, size in zip(ours, exact, sizes, strict=True):
+        assert within_bounds(family, accuracy.errors_against(actual, expected, size))
 
 
 @pytest.mark.parametrize("family", accuracy.FAMILIES)
@@ -46,7 +91,9 @@ def test_the_worst_case_for_the_accumulator_is_within_the_bound():
     a[:, :64] = 0
     a[:, 0] = 1 + 2**-23
     b = torch.ones(16384, 1024, device="cuda")
-    assert accuracy.errors(torch.ops.hotops.matmul(a, b), a, b).element <= 0.6 * 2**-16
+    with taking("matmul/hopper"):
+        c = torch.ops.hotops.matmul(a, b)
+    assert accuracy.errors(c, a, b).element <= 0.6 * 2**-16
 
 
 def loss_curve(linear, dtype, steps=200):

@@ -93,7 +93,7 @@ def measure_calls(driver: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/bench-driver", description=__doc__)
     parser.add_argument("driver", type=Path, help="the hotops program")
     parser.add_argument("--gib", type=float, default=2, help="the size of the tensor files")
     arguments = parser.parse_args()

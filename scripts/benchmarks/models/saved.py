@@ -57,10 +57,3 @@ def optimize(model: torch.nn.Module, inputs: Inputs, stem: Path, *arguments: str
             raise RuntimeError(done.stderr.strip() or f"hotops ended with {done.returncode}")
         torch.ops.load_library(str(build / "lib/libhotops.so"))
         return Optimized(load(original), load(optimized), json.loads(done.stdout))
-
-
-def relative_error(result: torch.Tensor, reference: torch.Tensor) -> float:
-    def norm(x: torch.Tensor) -> float:
-        return float(torch.linalg.vector_norm(x, dtype=torch.float64))
-
-    return norm(result - reference) / norm(reference)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..measure import relative_error
 from . import saved, zoo
 
 # The TorchScript executor profiles a first call and optimizes the second.
@@ -58,7 +59,7 @@ def torchscript(
         "inputs": [list(x.shape) for x in inputs],
         "original_ms": before,
         "optimized_ms": after,
-        "relative_error": saved.relative_error(pair.optimized(*inputs), pair.original(*inputs)),
+        "relative_error": relative_error(pair.optimized(*inputs), pair.original(*inputs)),
         "rewrites": pair.report["rewrites"],
     }
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
-from . import measure
-from .measure import Call, Row
+from .. import measure
+from ..measure import Call, Row, Table
 
 # Stock walks an outer dim one row at a time, for minutes on the longest. The sweep times it on
 # this many rows alone, which can only flatter it.
@@ -187,3 +187,12 @@ def sweep() -> Iterator[Row]:
 def on_cpu() -> Iterator[Row]:
     for case in ON_CPU:
         yield _beside_stock(case, "cpu")
+
+
+TABLES = [
+    Table("scans-small", lambda _: small(), wall_clock=True),
+    Table("scans", large),
+    Table("scans-other", lambda _: other()),
+    Table("scans-sweep", lambda _: sweep()),
+    Table("cpu", lambda _: on_cpu(), needs_gpu=False),
+]

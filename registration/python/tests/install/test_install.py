@@ -14,7 +14,7 @@ import torch
 import hotops
 
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
+ROOT = HERE.parents[3]
 BUILT_FOR = re.match(r"\d+\.\d+\.\d+", torch.__version__)[0]
 
 
@@ -53,7 +53,7 @@ def run_in(site, *command, status=0):
 
 def configure(folder, prefixes, status=0):
     return run(
-        *("cmake", "-S", HERE, "-B", folder),
+        *("cmake", "-S", ROOT / "cpp_tests/consumer", "-B", folder),
         f"-DCMAKE_PREFIX_PATH={';'.join(map(str, prefixes))}",
         "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed",
         status=status,
@@ -65,6 +65,13 @@ def test_an_outside_project_needs_one_target_and_keeps_it_under_as_needed(prefix
     run("cmake", "--build", tmp_path)
     assert run(tmp_path / "call_operators") == "12"
     assert run(tmp_path / "only_link_ops") == "kept"
+    assert run(tmp_path / "only_link_graphs") == "kept"
+
+
+def test_a_built_checkout_is_a_cmake_package_too(tmp_path):
+    configure(tmp_path, [hotops.cmake_prefix_path])
+    run("cmake", "--build", tmp_path)
+    assert run(tmp_path / "call_operators") == "12"
     assert run(tmp_path / "only_link_graphs") == "kept"
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-from . import measure
-from .measure import Row
+from .. import measure
+from ..measure import Row, Table
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 DEPTHS = [128, 1024, 4096, 16384]
@@ -58,11 +58,14 @@ class Errors:
     element: float  # The worst |c - exact| / (|a| @ |b|).
 
 
+def errors_against(c: torch.Tensor, exact: torch.Tensor, of_magnitudes: torch.Tensor) -> Errors:
+    worst = ((c - exact).abs() / of_magnitudes.clamp_min(1e-300)).max().item()
+    return Errors(measure.relative_error(c, exact), worst)
+
+
 def errors(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> Errors:
     a, b = a.double(), b.double()
-    exact = a @ b
-    worst = ((c - exact).abs() / (a.abs() @ b.abs()).clamp_min(1e-300)).max().item()
-    return Errors(measure.relative_error(c, exact), worst)
+    return errors_against(c, a @ b, a.abs() @ b.abs())
 
 
 def families() -> Iterator[Row]:
@@ -119,3 +122,9 @@ def repairs() -> Iterator[Row]:
         error = measure.checked_error(name, ours()[finite], exact[finite])
         calls = {"ours": ours, "stock": functools.partial(torch.matmul, a, b)}
         yield Row(name, measure.routes_of(ours), error, measure.time_calls(calls, "cuda"))
+
+
+TABLES = [
+    Table("matmul-accuracy", lambda _: families()),
+    Table("matmul-repairs", lambda _: repairs()),
+]

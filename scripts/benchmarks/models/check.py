@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 import transformers
 
+from ..measure import relative_error
 from . import saved
 from .saved import FirstOutput, Inputs
 
@@ -78,7 +79,7 @@ def check(name: str, folder: Path) -> bool:
     with torch.no_grad():
         expected, result = model(*inputs), pair.optimized(*inputs)
     same = answers(result, inputs).equal(answers(expected, inputs))
-    error = saved.relative_error(result, expected)
+    error = relative_error(result, expected)
     count = sum(rewrite["count"] for rewrite in pair.report["rewrites"])
     print(
         f"{name}: {count} rewrites, {'the same' if same else 'OTHER'} answers, "

@@ -3,7 +3,7 @@
 
 caller_directory=$PWD
 # shellcheck source=scripts/setup.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../setup.sh"
+source "$(dirname "${BASH_SOURCE[0]}")/../../setup.sh"
 
 # run_module NAME ARGUMENT...
 run_module() {
@@ -17,5 +17,5 @@ run_module() {
   build hotops_driver
   export PYTHONPATH=$PWD/scripts:$PWD/graphs/examples${PYTHONPATH:+:$PYTHONPATH}
   cd "$caller_directory" || exit
-  exec "$PYTHON" -m "whole_models.$1" "${@:2}"
+  exec "$PYTHON" -m "benchmarks.models.$1" "${@:2}"
 }

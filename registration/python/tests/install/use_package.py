@@ -10,7 +10,7 @@ from torch.jit._script import script  # torch 2.16 has no public name for it.
 import hotops
 
 for path in (hotops.__file__, hotops.library_path):
-    assert not Path(path).is_relative_to(Path(__file__).parents[2] / "registration"), path
+    assert not Path(path).is_relative_to(Path(__file__).parents[2]), path
 assert Path(hotops.cmake_prefix_path, "lib/cmake/hotops/hotopsConfig.cmake").is_file()
 
 model = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.SiLU()).requires_grad_(False)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.nn.functional as F
 
-from . import measure
-from .measure import Call, Row
+from .. import measure
+from ..measure import Call, Row, Table
 
 Gate = Callable[..., torch.Tensor]
 
@@ -91,3 +91,6 @@ def on_gpu(with_compile: bool) -> Iterator[Row]:
 def on_cpu() -> Iterator[Row]:
     for shape in [(256, 393216), (128, 4096), (1, 64)]:
         yield _forward(f"swish {measure.shape_text(shape)}", _swishes(), (torch.randn(shape),))
+
+
+TABLES = [Table("gates", on_gpu), Table("cpu", lambda _: on_cpu(), needs_gpu=False)]

@@ -1,0 +1,123 @@
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+from comparing import assert_stock_or_close, in_float64, make, run_both, sampled, tolerance
+from families.gate import swish
+from records import Call, Family, Operator
+from watching import has_hopper_kernels
+
+ACTIVATIONS = {
+    "none": lambda x: x,
+    "swish": swish,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+}
+
+
+def matmul(a, b, bias=None, activation="none"):
+    return ACTIVATIONS[activation](a @ b if bias is None else a @ b + bias)
+
+
+def linear(x, weight, bias=None, activation="none"):
+    return ACTIVATIONS[activation](F.linear(x, weight, bias))
+
+
+# Which biases F.linear refuses depends on strides, which widening changes.
+linear.for_float64 = lambda x, weight, *bias, **options: matmul(x, weight.t(), *bias, **options)
+
+
+def draw_product(random, transposed, sizes=(0, *[1, 2, 3, 8, 17] * 3)):
+    m, k, n = random.choices(sizes, k=3)
+    matrix = (n, k) if transposed else (k, n)
+    batches = [(2, *matrix), (1, *matrix), (3, 1, *matrix), (2, 2, *matrix)]
+    shapes = [
+        random.choice([(m, k), (2, m, k)] * 8 + [(k,), (1, m, k), (2, 1, m, k), (m, k + 1), ()]),
+        random.choice([matrix] * 12 + [(k,)] + (batches[:1] if transposed else batches * 2)),
+        random.choice([None, (n,)] * 6 + [(), (1,), (m, n), (m, 1), (3, 1, 1, n), (n + 1,)]),
+    ]
+    dtype = random.dtype()
+    inputs = [
+        random.spec(shape, random.dtype() if random.chance(0.05) else dtype)
+        for shape in shapes
+        if shape is not None
+    ]
+    return inputs, {"activation": random.choice(["none", *ACTIVATIONS])}
+
+
+def check_random(call, specs, random, device):
+    inputs = make(specs, sampled([0, 1, 2, -1]), device)
+    if results := run_both(call, inputs, route(call, inputs)):
+        bound = tolerance(results[0], *inputs)
+        assert_stock_or_close(*results, in_float64(call, *inputs), rtol=bound, atol=bound)
+
+
+def route(call, inputs):
+    a, b, *bias = inputs
+    fp32 = all(x.is_cuda and x.dtype == torch.float32 and x.numel() for x in inputs)
+    takes_bias = call.name == "matmul" or all(x.shape == b.shape[:1] for x in bias)
+    if fp32 and a.dim() > 1 and b.dim() > 1 and takes_bias and has_hopper_kernels():
+        return "matmul/hopper"
+
+
+def check_shards(split):
+    ops, x = torch.ops.hotops, torch.randn(4, 4)
+    rows, columns, copied = split(x, 0), split(x, 1), split(x, None)
+    assert ops.matmul(rows, copied).placements == rows.placements
+    assert ops.linear(copied, rows).placements == columns.placements
+    assert ops.matmul(columns, rows).placements[0].is_partial()
+    # The same inputs with other options must not get the cached answer.
+    bent = ops.matmul(columns, rows, activation="relu")
+    torch.testing.assert_close(bent.full_tensor(), (x @ x).relu())
+
+
+FAMILY = Family(
+    operators=[
+        Operator(
+            Call(matmul, [(2, 3, 4), (4, 5), (5,)], {"activation": "swish"}),
+            backward=["_swish_backward", "matmul", "matmul"],
+            saved=[(4, 5), (2, 3, 5)],
+            draw=partial(draw_product, transposed=False),
+        ),
+        Operator(
+            Call(linear, [(2, 3, 4), (5, 4), (5,)]),
+            backward=["matmul", "matmul"],
+            saved=[(5, 4)],
+            draw=partial(draw_product, transposed=True),
+        ),
+    ],
+    variants=[
+        Call(matmul, [(2, 3, 4), (2, 4, 5), (5,)]),
+        Call(matmul, [(3, 4), (2, 4, 5)]),
+    ],
+    corners=[
+        Call(matmul, [(3,), (3, 2), (2,)], {"activation": "gelu"}),
+        Call(matmul, [(2, 0), (0, 2), (2,)]),
+        Call(matmul, [(2, 3), (2, 3, 2), (2, 1, 1, 1)], {"activation": "relu"}),
+        Call(matmul, [(2, 1, 2, 3), (3, 3, 2)]),
+        Call(matmul, [(1, 2, 3), (2, 3, 2)]),
+        Call(matmul, [(2, 2, 3), (1, 3, 2)]),
+        Call(matmul, [(0, 2, 3), (0, 3, 2)]),
+        Call(matmul, [(2, 3), (3,)]),
+        Call(matmul, [(3,), (2, 3, 2)]),
+        Call(linear, [(2, 3), (4, 3)], {"activation": "gelu_tanh"}),
+        Call(linear, [(2, 3), (4, 3), (2, 4)], {"activation": "swish"}),
+    ],
+    large=[
+        Call(matmul, [(2048, 1024), (1024, 1536), (1536,)], {"activation": "swish"}),
+        Call(matmul, [(16, 512, 384), (16, 384, 520)]),
+        Call(matmul, [(768, 512), (8, 512, 1024)]),
+        Call(linear, [(512, 4096), (1024, 4096)]),
+    ],
+    # Stock's own backward cannot fold rows that are split unevenly, or along an inner dim.
+    sharded=[
+        Call(matmul, [(3, 4), (4, 5), (5,)], {"activation": "swish"}),
+        Call(matmul, [(2, 3, 4), (2, 4, 5)]),
+        Call(linear, [(3, 4), (5, 4), (5,)]),
+    ],
+    route=route,
+    check_random=check_random,
+    check_shards=check_shards,
+)

@@ -1,0 +1,43 @@
+"""Ways to see which code a call runs."""
+
+import contextlib
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from _hotops import build_info
+from benchmarks.measure import recorded_routes
+
+
+class Calls(TorchDispatchMode):
+    """Lists the operators that reach a backend and do work, which views do not."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if not operator.is_view and operator is not torch.ops.aten._unsafe_view.default:
+            self.names.append(operator._schema.name)
+        return operator(*args, **(kwargs or {}))
+
+
+def has_kernels(tensor):
+    return tensor.is_cpu or build_info()["cuda"]
+
+
+def has_hopper_kernels():
+    """Asking which route a call takes instead would let a broken route skip its tests."""
+    return build_info()["hopper"] and torch.cuda.get_device_capability() == (9, 0)
+
+
+@contextlib.contextmanager
+def taking(route):
+    """Fails unless the block takes `route`, and never its family's stock route. None allows any."""
+    if route is None:
+        yield
+        return
+    with recorded_routes() as routes:
+        yield
+    assert route in routes
+    assert f"{route.split('/')[0]}/stock" not in routes

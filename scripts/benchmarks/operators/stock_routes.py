@@ -1,0 +1,158 @@
+"""Calls that our operators hand to stock, beside the stock expression, in each grad mode.
+
+They are timed by the wall clock in a loop from Python, since what we add is the host's time.
+"""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from .. import measure
+from ..measure import Call, Row, Table
+
+Function = Callable[..., torch.Tensor]
+
+# A stock route may be this much slower, or this many microseconds, whichever is more.
+ALLOWED_SHARE, ALLOWED_MICROSECONDS = 0.05, 3
+
+# Each gives the values of a contiguous tensor in other strides.
+LAYOUTS: dict[str, Function] = {
+    "plain": lambda x: x,
+    "columns": lambda x: x.mT.contiguous().mT,
+    "swapped": lambda x: x.transpose(-3, -2).contiguous().transpose(-3, -2) if x.dim() > 2 else x,
+    "sliced": lambda x: F.pad(x, (0, 4))[..., :-4],
+}
+MODES: dict[str, Callable[[], contextlib.AbstractContextManager[Any]]] = {
+    "inference": torch.inference_mode,
+    "no_grad": torch.no_grad,
+    "forward": torch.enable_grad,
+    "backward": torch.enable_grad,
+}
+
+
+def _operator(name: str) -> Function:
+    return getattr(torch.ops.hotops, name)
+
+
+@dataclass
+class Case:
+    name: str
+    stock: Function
+    shapes: list[tuple[int, ...]]
+    layouts: list[str]  # For each input, and then for the gradient.
+    trained: list[bool]
+    mode: str
+    dtype: torch.dtype = torch.float32
+    options: tuple[Any, ...] = ()
+
+    def __str__(self) -> str:
+        inputs = zip(self.shapes, self.layouts, self.trained, strict=False)
+        words = [f"{measure.shape_text(s)} {layout}" + "*" * grad for s, layout, grad in inputs]
+        mode = self.mode + f" {self.layouts[-1]}" * (self.mode == "backward")
+        return f"{self.name}({', '.join(words)}) {str(self.dtype).removeprefix('torch.')} {mode}"
+
+    def calls(self, device: str) -> dict[str, Call]:
+        """Ours and stock's, to be run inside `MODES[self.mode]`."""
+
+        def make(shape: tuple[int, ...], layout: str) -> torch.Tensor:
+            x = torch.randn(shape, device=device, dtype=self.dtype)
+            return (LAYOUTS[layout](x) if x.dim() > 1 else x).detach()
+
+        inputs = [make(*pair) for pair in zip(self.shapes, self.layouts, strict=False)]
+        arguments = (*inputs, *self.options)
+        grad = make(self.stock(*arguments).shape, self.layouts[-1])
+        leaves = [
+            x.requires_grad_() for x, wanted in zip(inputs, self.trained, strict=True) if wanted
+        ]
+
+        def bound(function: Function) -> Call:
+            if self.mode == "backward" and leaves:
+                return lambda: torch.autograd.grad(function(*arguments), leaves, grad)
+            return lambda: function(*arguments)
+
+        return {"ours": bound(_operator(self.name)), "stock": bound(self.stock)}
+
+
+def products(m: int, k: int, n: int, batch: int) -> list[tuple[str, Function, list[Any]]]:
+    """Each way in which stock's products treat their operands' dims."""
+    return [
+        ("linear", F.linear, [(m, k), (n, k), (n,)]),
+        ("linear", F.linear, [(m, batch, k), (n, k), (n,)]),
+        ("linear", F.linear, [(batch, m, k), (n, k)]),
+        ("matmul", torch.matmul, [(m, k), (k, n)]),
+        ("matmul", torch.matmul, [(batch, m, k), (k, n)]),
+        ("matmul", torch.matmul, [(m, k), (batch, k, n)]),
+        ("matmul", torch.matmul, [(batch, m, k), (batch, k, n)]),
+        ("matmul", torch.matmul, [(batch, m, k), (1, k, n)]),
+        ("matmul", torch.matmul, [(1, m, k), (batch, k, n)]),
+        ("matmul", torch.matmul, [(2, batch, m, k), (2, batch, k, n)]),
+        ("matmul", torch.matmul, [(2, batch, m, k), (2, 1, k, n)]),
+    ]
+
+
+def _others(m: int, n: int) -> list[tuple[str, Function, list[Any], tuple[int, ...]]]:
+    """The scans and gates leave complex numbers to stock."""
+    return [
+        ("cumsum", torch.cumsum, [(m, n)], (1,)),
+        ("masked_cumsum", lambda x, mask, dim: (x * mask).cumsum(dim), [(m, n), (n,)], (0,)),
+        ("swish", lambda x: x * x.sigmoid(), [(m, n)], ()),
+        ("swiglu", lambda gate, up: gate * gate.sigmoid() * up, [(m, n), (m, n)], ()),
+    ]
+
+
+def _random_case(rng: random.Random, device: str) -> Case:
+    m, k, n = (round(2 ** rng.uniform(3, 9.5)) for _ in range(3))
+    if rng.random() < 0.8:
+        name, stock, shapes = rng.choice(products(m, k, n, batch=rng.choice([2, 4, 8])))
+        dtype = rng.choice([torch.float32, torch.bfloat16] if device == "cuda" else [torch.float32])
+        options: tuple[int, ...] = ()
+    else:
+        name, stock, shapes, options = rng.choice(_others(m, n))
+        dtype = torch.complex64
+    layouts = rng.choices([*LAYOUTS, "plain"], k=len(shapes) + 1)
+    trained = [rng.random() < 0.7 for _ in shapes]
+    return Case(name, stock, shapes, layouts, trained, rng.choice(list(MODES)), dtype, options)
+
+
+def _timed(case: Case, device: str) -> dict[str, float]:
+    calls = case.calls(device)
+    with MODES[case.mode]():
+        once = max(measure.time_from_python(calls, device, repeats=2, rounds=3).values())
+        return measure.time_from_python(calls, device, max(1, round(2 / once)), rounds=31)
+
+
+def _checked(case: Case, device: str, ms: dict[str, float]) -> Row:
+    calls = case.calls(device)
+    with MODES[case.mode]():
+        route = measure.routes_of(calls["ours"]) or "stock"
+        ours, stock = (torch.cat([y.flatten() for y in _listed(c())]) for c in calls.values())
+    notes = {"µs over": 1e3 * (ms["ours"] - ms["stock"])}
+    return Row(f"{device} {case}", route, measure.relative_error(ours, stock), ms, notes)
+
+
+def _listed(results: torch.Tensor | tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def sweep() -> Iterator[Row]:
+    """A star marks an input that requires a gradient. The error is the difference from stock."""
+    rng = random.Random(0)
+    devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+    cases = [(_random_case(rng, device), device) for device in devices for _ in range(100)]
+    times = [_timed(*case) for case in cases]  # Before the profiler is first used.
+    rows = (_checked(*case, ms) for case, ms in zip(cases, times, strict=True))
+    slow = 0
+    for row in (row for row in rows if row.route.endswith("stock") and " " not in row.route):
+        allowed = max(ALLOWED_SHARE * 1e3 * row.ms["stock"], ALLOWED_MICROSECONDS)
+        row.notes["too slow"] = float(row.notes["µs over"] > allowed)
+        slow += int(row.notes["too slow"])
+        yield row
+    print(f"  = {slow} are slower by over {ALLOWED_SHARE:.0%} and {ALLOWED_MICROSECONDS} µs")
+
+
+TABLES = [Table("stock-routes", lambda _: sweep(), needs_gpu=False, wall_clock=True)]
