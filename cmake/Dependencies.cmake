@@ -12,6 +12,22 @@ FetchContent_Declare(
   FIND_PACKAGE_ARGS 2.1)
 FetchContent_MakeAvailable(nlohmann_json CLI11)
 
+find_package(Libzip 1.7 QUIET)
+if(NOT Libzip_FOUND)
+  block()
+    # Only a static library, which needs only zlib.
+    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+    foreach(option BUILD_SHARED_LIBS BUILD_DOC BUILD_EXAMPLES BUILD_OSSFUZZ BUILD_REGRESS BUILD_TOOLS
+                   ENABLE_BZIP2 ENABLE_GNUTLS ENABLE_LZMA ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_ZSTD
+                   LIBZIP_DO_INSTALL CMAKE_COMPILE_WARNING_AS_ERROR)
+      set(${option} OFF)
+    endforeach()
+    FetchContent_Declare(
+      libzip SYSTEM GIT_REPOSITORY https://github.com/nih-at/libzip.git GIT_TAG v1.11.3 GIT_SHALLOW ON)
+    FetchContent_MakeAvailable(libzip)
+  endblock()
+endif()
+
 if(HOTOPS_TESTS)
   set(INSTALL_GTEST OFF)
   FetchContent_Declare(
@@ -22,4 +38,3 @@ if(HOTOPS_TESTS)
 endif()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(ZLIB REQUIRED)

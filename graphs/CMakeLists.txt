@@ -12,7 +12,7 @@ endfunction()
 hotops_graphs_sources(
   files common/archive.cpp common/atomic_file.cpp common/input_file.cpp common/json.cpp
   common/text.cpp common/values.cpp common/zip_reader.cpp common/zip_writer.cpp measure/outputs.cpp
-  tensor_files/numpy.cpp tensor_files/raw.cpp tensor_files/safetensors.cpp
+  tensor_files/numpy.cpp tensor_files/pickle_limits.cpp tensor_files/raw.cpp tensor_files/safetensors.cpp
   tensor_files/tensor_files.cpp)
 hotops_graphs_sources(
   model arguments/bind.cpp arguments/convert.cpp arguments/signature.cpp arguments/spelling.cpp
@@ -23,7 +23,7 @@ hotops_graphs_sources(
   model/script_methods.cpp model/script_prepare.cpp tensor_files/torch_save.cpp)
 hotops_graphs_sources(
   driver driver/bench.cpp driver/cli.cpp driver/command.cpp driver/console.cpp driver/diversion.cpp
-  driver/doctor.cpp driver/inspect.cpp driver/ops.cpp driver/run.cpp)
+  driver/doctor.cpp driver/inspect.cpp driver/ops.cpp driver/run.cpp driver/self_tests.cpp)
 
 # A pass registers itself, so a new file in passes/rules needs no line here.
 file(GLOB rewriter CONFIGURE_DEPENDS passes/engine/*.cpp passes/rules/*.cpp)
@@ -37,14 +37,25 @@ target_include_directories(
 target_link_libraries(
   hotops_graphs PUBLIC hotops::ops
   PRIVATE $<TARGET_NAME_IF_EXISTS:Libtorch::cuda> CLI11::CLI11 nlohmann_json::nlohmann_json
-          ZLIB::ZLIB ${CMAKE_DL_LIBS})
+          libzip::zip ${CMAKE_DL_LIBS})
 target_compile_definitions(
   hotops_graphs PRIVATE HOTOPS_VERSION="${PROJECT_VERSION}"
   HOTOPS_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
-# The hot loops are all in libtorch, zlib and the kernel's read().
+# The hot loops are all in libtorch, libzip and the kernel's read().
 target_compile_options(hotops_graphs PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(hotops_graphs PROPERTIES EXPORT_NAME graphs UNITY_BUILD ON
                       UNITY_BUILD_MODE GROUP)
+
+# An empty stand-in for torch's Python bindings; model/libraries.cpp says why. It has a folder of
+# its own, where ldconfig cannot offer it to other programs under that SONAME.
+add_library(hotops_python_stub MODULE model/python_bindings_stub.cpp)
+target_link_options(hotops_python_stub PRIVATE LINKER:-soname,libtorch_python.so)
+set_target_properties(hotops_python_stub PROPERTIES PREFIX "" OUTPUT_NAME python_bindings_stub
+                      LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/hotops")
+install(TARGETS hotops_python_stub LIBRARY DESTINATION lib/hotops)
+add_dependencies(hotops_graphs hotops_python_stub)
+target_compile_definitions(
+  hotops_graphs PRIVATE HOTOPS_PYTHON_STUB="hotops/$<TARGET_FILE_NAME:hotops_python_stub>")
 
 # The hotops program, which loads the library at run time; main.cpp says why.
 add_executable(hotops_driver driver/main.cpp)

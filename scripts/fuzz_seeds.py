@@ -1,6 +1,7 @@
 """Writes one small valid input of each kind into a folder."""
 
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -29,6 +30,8 @@ def main(folder: Path) -> None:
     np.savez(folder / "stored.npz", a=array, b=np.ones(()))
     np.savez_compressed(folder / "deflated.npz", a=array)
     safetensors.numpy.save_file({"a": array, "b": array > 2}, folder / "two.safetensors")
+    shared = [1, 2**40, 0.5, "text", None, {"key": (True,)}, complex(1, 2)]
+    (folder / "pickle").write_bytes(pickle.dumps((shared, shared), protocol=2))
     (folder / "script").write_text(SCRIPT, "utf-8")
     (folder / "error").write_text(ERROR, "utf-8")
     (folder / "package").write_text(f'in_spec_ = R"({SPEC})"; out_spec_ = R"({SPEC})";', "utf-8")

@@ -77,7 +77,7 @@ print(os.path.dirname(u.find_spec("torch").origin))' 2>/dev/null) ||
   [[ -f $stamp && $(<"$stamp") == "${arguments[*]}" ]] && return
 
   if [[ -z ${HOTOPS_PYTHON:-} ]]; then
-    install_packages g++ git ccache libcli11-dev nlohmann-json3-dev libgtest-dev zlib1g-dev ||
+    install_packages g++ git ccache libcli11-dev nlohmann-json3-dev libgtest-dev libzip-dev ||
       step "No system packages were installed; CMake downloads the libraries that it lacks"
   fi
   has_recent_cmake || fail "CMake 3.25 or newer is needed; install it, or unset HOTOPS_PYTHON"

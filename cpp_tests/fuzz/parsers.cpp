@@ -3,12 +3,14 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <sstream>
 
 #include "graphs/common/json.h"
 #include "graphs/common/values.h"
 #include "graphs/model/call_spec.h"
 #include "graphs/model/script_source.h"
 #include "graphs/tensor_files/formats.h"
+#include "graphs/tensor_files/pickle_limits.h"
 
 namespace hotops::graphs {
 namespace {
@@ -25,13 +27,15 @@ std::filesystem::path file_holding(std::string_view bytes) {
 }
 
 at::Tensor touch(const at::Tensor& tensor) {
-  write_raw(tensor, [](std::string_view bytes) { require(std::string(bytes) == bytes); });
+  std::ostringstream out;
+  write_chunks(raw_chunks(tensor), out);
+  require(out.view().size() == tensor.nbytes());
   return tensor;
 }
 
 void parse_file(std::string_view bytes) {
   const Archive archive(file_holding(bytes));
-  ByteStream stream(archive.file());
+  FileStream stream(archive.file());
   if (archive.format() == Format::kNpy) touch(read_npy(stream));
   if (archive.format() == Format::kNpz) map_tensors(read_npz(archive, {}), touch);
   if (archive.format() == Format::kSafetensors) {
@@ -55,15 +59,18 @@ void parse_text(std::string_view text) {
   const std::string shown = printable(text);
   require(printable(shown) == shown && shown.find_first_of("\n\x1b") == std::string::npos);
   require(cause(std::runtime_error(std::string(text))).find('\n') == std::string::npos);
-  parse_json(text);
+  read_json_file(file_holding(text));
 }
+
+void parse_pickle(std::string_view bytes) { survey_pickle(bytes); }
 
 }  // namespace
 }  // namespace hotops::graphs
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace hotops::graphs;
-  for (const auto parse : {parse_file, parse_script, parse_package_source, parse_text}) {
+  for (const auto parse :
+       {parse_file, parse_script, parse_package_source, parse_text, parse_pickle}) {
     try {
       parse({reinterpret_cast<const char*>(data), size});
     } catch (const InputError&) {

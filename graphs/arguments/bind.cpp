@@ -8,7 +8,7 @@
 #include "graphs/arguments/convert.h"
 #include "graphs/arguments/signature.h"
 #include "graphs/arguments/spelling.h"
-#include "graphs/common/input_file.h"
+#include "graphs/common/archive.h"
 #include "graphs/common/json.h"
 #include "graphs/common/values.h"
 
@@ -80,10 +80,11 @@ class Binder {
 
   void add_json_file(const std::filesystem::path& path) {
     if (on_file_) on_file_(path);
-    const c10::IValue json = reading(path, [&] {
-      const InputFile file(path);
-      return parse_json(ByteStream(file).text(file.size(), "the JSON"));
-    });
+    const c10::IValue json = reading(path, [&] { return read_json_file(path); });
+    if (member(json, "weight_map").isGenericDict() &&
+        !signature_.argumentIndexWithName("weight_map")) {
+      refuse(path.string(), ": is ", describe(Format::kShardIndex), ", not a list of arguments");
+    }
     if (!is_container(json)) {
       refuse(path.string(), ": must hold a JSON array or object of arguments");
     }

@@ -3,6 +3,27 @@
 #include <algorithm>
 
 namespace hotops::graphs {
+namespace {
+
+bool starts_json_object(std::string_view text) {
+  const size_t first = text.find_first_not_of(" \t\r\n");
+  return first != text.npos && text[first] == '{';
+}
+
+/// The format has no magic number: it starts with a 64-bit length, and then JSON.
+bool starts_safetensors(std::string_view head) {
+  return head.size() > 8 && head[6] == '\0' && head[7] == '\0' &&
+         starts_json_object(head.substr(8));
+}
+
+/// With a member or, if it has none, with either kind of end record.
+bool starts_zip(std::string_view head) {
+  return head.starts_with("PK\3\4") || head.starts_with("PK\5\6") || head.starts_with("PK\6\6");
+}
+
+bool is_npy_member(const ZipMember& member) { return member.name.ends_with(".npy"); }
+
+}  // namespace
 
 std::string describe(Format format) {
   switch (format) {
@@ -18,6 +39,10 @@ std::string describe(Format format) {
       return "a pickle, or a torch.save file in the format from before PyTorch 1.6";
     case Format::kTorchScript:
       return "a TorchScript model";
+    case Format::kFlatbuffer:
+      return "a TorchScript model in a flatbuffer";
+    case Format::kShardIndex:
+      return "the index of a sharded checkpoint (the tensors are in the files that it lists)";
     case Format::kPackage:
       return "an AOTInductor package";
     case Format::kExportedProgram:
@@ -34,36 +59,38 @@ Archive::Archive(const std::filesystem::path& path) : file_(path) {
   const std::string head = file_.head();
   if (head.starts_with("\x93NUMPY")) {
     format_ = Format::kNpy;
-  } else if (head.size() > 8 && head[8] == '{' && head[7] == '\0' && head[6] == '\0') {
-    format_ = Format::kSafetensors;  // It has no magic number: a 64-bit length, then JSON.
-  } else if (starts_like_zip(head)) {
-    members_ = list_zip(file_);
-    for (size_t i = 0; i < members_.size(); ++i) {
-      records_.emplace(members_[i].name.substr(members_[i].name.find('/') + 1), i);
+  } else if (starts_safetensors(head)) {
+    format_ = Format::kSafetensors;
+  } else if (head.size() > 8 && head.substr(4, 4) == "PTMF") {
+    format_ = Format::kFlatbuffer;
+  } else if (starts_zip(head)) {
+    for (const ZipMember& member : zip_.emplace(file_).members()) {
+      records_.emplace(member.name.substr(member.name.find('/') + 1), &member);
     }
     format_ = zip_format();
   } else if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
     format_ = Format::kPickle;
   } else if (head.starts_with("version https://git-lfs")) {
     format_ = Format::kLfsPointer;
+  } else if (starts_json_object(head) && head.find("\"weight_map\"") != head.npos) {
+    format_ = Format::kShardIndex;
   }
 }
 
 Format Archive::zip_format() const {
-  if (std::ranges::all_of(members_, [](const auto& m) { return m.name.ends_with(".npy"); })) {
-    return Format::kNpz;
-  }
+  if (std::ranges::all_of(zip().members(), is_npy_member)) return Format::kNpz;
   if (!records("data/aotinductor/").empty()) return Format::kPackage;
   if (has("archive_format") || has("serialized_exported_program.json")) {
     return Format::kExportedProgram;
   }
   if (has("constants.pkl") || has("model.json")) return Format::kTorchScript;
-  return has("data.pkl") ? Format::kTorchSave : Format::kOther;
+  if (has("data.pkl")) return Format::kTorchSave;
+  return std::ranges::any_of(zip().members(), is_npy_member) ? Format::kNpz : Format::kOther;
 }
 
 std::vector<std::string> Archive::records(std::string_view prefix) const {
   std::vector<std::string> names;
-  for (const auto& [name, index] : records_) {
+  for (const auto& [name, member] : records_) {
     if (name.starts_with(prefix)) names.push_back(name);
   }
   return names;
@@ -71,7 +98,7 @@ std::vector<std::string> Archive::records(std::string_view prefix) const {
 
 std::unique_ptr<ByteStream> Archive::open(const std::string& record) const {
   if (!has(record)) refuse("damaged: the archive has no '", record, "'");
-  return open_member(file_, members_[records_.at(record)]);
+  return zip().open(*records_.at(record));
 }
 
 std::string Archive::text(const std::string& record) const {
@@ -80,9 +107,10 @@ std::string Archive::text(const std::string& record) const {
 }
 
 void Archive::verify_checksums() const {
+  if (!zip_) return;
   std::vector<char> buffer(1 << 18);
-  for (const ZipMember& member : members_) {
-    for (const auto stream = open_member(file_, member); stream->remaining() > 0;) {
+  for (const ZipMember& member : zip_->members()) {
+    for (const auto stream = zip_->open(member); stream->remaining() > 0;) {
       stream->read(buffer.data(), std::min<uint64_t>(stream->remaining(), buffer.size()));
     }
   }

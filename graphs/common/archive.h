@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,10 @@ enum class Format {
   kTorchSave,
   kPickle,  ///< torch.save before 1.6, or with _use_new_zipfile_serialization=False
   kTorchScript,
+  kFlatbuffer,       ///< TorchScript as torch.jit.save_jit_module_to_flatbuffer writes it
   kPackage,          ///< a .pt2 compiled by AOTInductor
   kExportedProgram,  ///< a .pt2 that is not compiled
+  kShardIndex,       ///< the JSON that says which file of a checkpoint holds which tensor
   kLfsPointer,
   kOther,
 };
@@ -33,8 +36,8 @@ class Archive {
 
   const InputFile& file() const { return file_; }
   Format format() const { return format_; }
-  /// Empty unless the file is a zip archive.
-  const std::vector<ZipMember>& members() const { return members_; }
+  /// Only for the formats that are zip archives.
+  const ZipReader& zip() const { return zip_.value(); }
 
   // Torch keeps its records in one top folder, which these names leave out.
   std::vector<std::string> records(std::string_view prefix = "") const;
@@ -49,8 +52,8 @@ class Archive {
   Format zip_format() const;
 
   InputFile file_;
-  std::vector<ZipMember> members_;
-  std::map<std::string, size_t> records_;
+  std::optional<ZipReader> zip_;
+  std::map<std::string, const ZipMember*> records_;
   Format format_ = Format::kOther;
 };
 

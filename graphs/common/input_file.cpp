@@ -16,6 +16,12 @@ uint64_t little_endian(std::string_view bytes) {
   return value;
 }
 
+std::string little_endian_bytes(uint64_t value, int width) {
+  std::string bytes;
+  for (int i = 0; i < width; ++i) bytes += static_cast<char>(value >> (8 * i));
+  return bytes;
+}
+
 InputFile::InputFile(const std::filesystem::path& path) : path_(path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) refuse(std::strerror(errno));
@@ -30,7 +36,7 @@ InputFile::InputFile(const std::filesystem::path& path) : path_(path) {
 InputFile::~InputFile() { ::close(descriptor_); }
 
 std::string InputFile::head() const {
-  return ByteStream(*this).text(std::min<uint64_t>(size_, 64), "the header");
+  return FileStream(*this).text(std::min<uint64_t>(size_, 4096), "the header");
 }
 
 void InputFile::read(uint64_t offset, void* destination, uint64_t count) const {
@@ -42,9 +48,6 @@ void InputFile::read(uint64_t offset, void* destination, uint64_t count) const {
     done += std::max<ssize_t>(got, 0);
   }
 }
-
-ByteStream::ByteStream(const InputFile& file, uint64_t offset)
-    : file_(file), offset_(offset), remaining_(file.size() - std::min(offset, file.size())) {}
 
 void ByteStream::require(uint64_t count, std::string_view what) const {
   if (count > remaining_) {
@@ -67,7 +70,10 @@ std::string ByteStream::text(uint64_t count, std::string_view what) {
   return result;
 }
 
-void ByteStream::fill(void* destination, uint64_t count) {
+FileStream::FileStream(const InputFile& file, uint64_t offset)
+    : ByteStream(file.size() - std::min(offset, file.size())), file_(file), offset_(offset) {}
+
+void FileStream::fill(void* destination, uint64_t count) {
   file_.read(offset_, destination, count);
   offset_ += count;
 }

@@ -27,6 +27,8 @@ auto reading(const std::string& what, const Work& work) {
 
 /// The unsigned little-endian integer that fills `bytes`.
 uint64_t little_endian(std::string_view bytes);
+/// `value` as a little-endian integer of so many bytes.
+std::string little_endian_bytes(uint64_t value, int width);
 
 /// A regular file that is not empty.
 class InputFile {
@@ -51,8 +53,9 @@ class InputFile {
 /// A known number of bytes, read front to back.
 class ByteStream {
  public:
-  /// The rest of `file` from `offset`.
-  explicit ByteStream(const InputFile& file, uint64_t offset = 0);
+  explicit ByteStream(uint64_t size) : remaining_(size) {}
+  ByteStream(const ByteStream&) = delete;
+  ByteStream& operator=(const ByteStream&) = delete;
   virtual ~ByteStream() = default;
 
   uint64_t remaining() const { return remaining_; }
@@ -61,13 +64,23 @@ class ByteStream {
   void read(void* destination, uint64_t count);
   std::string text(uint64_t count, std::string_view what);
 
- protected:
-  /// Produces the next bytes, which `remaining_` already leaves out.
-  virtual void fill(void* destination, uint64_t count);
+ private:
+  /// Produces the next bytes, which `remaining` already leaves out.
+  virtual void fill(void* destination, uint64_t count) = 0;
+
+  uint64_t remaining_;
+};
+
+/// The rest of a file from `offset`.
+class FileStream final : public ByteStream {
+ public:
+  explicit FileStream(const InputFile& file, uint64_t offset = 0);
+
+ private:
+  void fill(void* destination, uint64_t count) override;
 
   const InputFile& file_;
   uint64_t offset_;
-  uint64_t remaining_;
 };
 
 }  // namespace hotops::graphs

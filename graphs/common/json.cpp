@@ -1,67 +1,76 @@
 #include "graphs/common/json.h"
 
+#include <iconv.h>
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
 #include <array>
-#include <cstdio>
 #include <deque>
 #include <limits>
 #include <utility>
 
+#include "graphs/common/input_file.h"
 #include "graphs/common/text.h"
 #include "graphs/common/values.h"
 
 namespace hotops::graphs {
 namespace {
 
-/// Windows PowerShell redirects to UTF-16. JSON has an escape for each of its code units.
-std::string without_utf16(std::string_view text) {
-  const bool marked = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
-  if (!marked && (text.size() < 2 || (text[0] != '\0' && text[1] != '\0'))) {
-    return std::string(text);
-  }
-  if (text.size() % 2 != 0) refuse("not valid JSON: neither UTF-8 nor UTF-16");
-  const size_t high = text[0] == '\xfe' || text[0] == '\0' ? 0 : 1;
-  std::string ascii;
-  for (size_t i = marked ? 2 : 0; i < text.size(); i += 2) {
-    const unsigned unit = (text[i + high] & 0xff) << 8 | (text[i + 1 - high] & 0xff);
-    std::array<char, 8> spelling{static_cast<char>(unit)};
-    if (unit == 0 || unit > 0x7f) std::snprintf(spelling.data(), spelling.size(), "\\u%04x", unit);
-    ascii += spelling.data();
-  }
-  return ascii;
+/// The text that follows a byte-order mark, as UTF-8. Windows PowerShell redirects to UTF-16.
+std::string from_utf16(std::string text) {
+  std::string utf8(text.size() / 2 * 3, '\0');
+  char *in = text.data(), *out = utf8.data();
+  size_t in_left = text.size(), out_left = utf8.size();
+  iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) refuse("this system cannot read UTF-16");
+  ::iconv(converter, &in, &in_left, &out, &out_left);
+  ::iconv_close(converter);
+  if (in_left > 0) refuse("not valid UTF-16 at byte ", text.size() - in_left);
+  utf8.resize(utf8.size() - out_left);
+  return utf8;
 }
 
-/// The parser knows no NaN or Infinity, so each becomes a null. Returns what every null stands for.
-std::deque<c10::IValue> replace_non_finite(std::string& text) {
+/// JSON with a null for each NaN and Infinity, which the parser does not know.
+struct StrictJson {
+  std::string text;
+  std::deque<c10::IValue> nulls;  ///< what each null in `text` stands for
+};
+
+/// Also checks the nesting, so that a refusal need not wait for the slower parser.
+StrictJson to_strict_json(std::string_view text) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const std::array<std::pair<std::string_view, c10::IValue>, 4> tokens = {
       {{"null", {}},
        {"NaN", std::numeric_limits<double>::quiet_NaN()},
        {"Infinity", kInfinity},
        {"-Infinity", -kInfinity}}};
-  std::deque<c10::IValue> nulls;
-  std::string result;
-  bool quoted = false;
-  for (std::string_view rest = text; !rest.empty();) {
-    const auto* token = quoted ? tokens.end() : std::ranges::find_if(tokens, [&](const auto& t) {
-      return rest[0] == t.first[0] && rest.starts_with(t.first);
-    });
-    if (token != tokens.end()) {
-      nulls.push_back(token->second);
-      result += "null";
-      rest.remove_prefix(token->first.size());
-      continue;
-    }
-    if (rest[0] == '\0') refuse("not valid JSON: it holds a zero byte");  // or parsing ends there
-    quoted ^= rest[0] == '"';
-    const std::string_view next = rest.substr(0, quoted && rest[0] == '\\' ? 2 : 1);
-    result += next;
-    rest.remove_prefix(next.size());
+  if (text.find('\0') != text.npos) {  // The parser would take it for the end.
+    refuse("not valid JSON: it holds a zero byte, as UTF-16 without a byte-order mark does");
   }
-  text = std::move(result);
-  return nulls;
+  StrictJson json;
+  size_t copied = 0;
+  int depth = 0;
+  bool quoted = false;
+  const char* const characters = text.data();
+  for (size_t i = 0, size = text.size(); i < size; ++i) {
+    const char c = characters[i];
+    quoted ^= c == '"';
+    if (quoted) {
+      if (c == '\\') ++i;
+    } else if (c == '[' || c == '{') {
+      check_nesting(++depth);
+    } else if (c == ']' || c == '}') {
+      --depth;
+    } else if (i >= copied && (c == 'n' || c == 'N' || c == 'I' || c == '-')) {
+      for (const auto& [token, value] : tokens) {
+        if (!text.substr(i).starts_with(token)) continue;
+        json.nulls.push_back(value);
+        json.text.append(text.substr(copied, i - copied)).append("null");
+        copied = i + token.size();
+      }
+    }
+  }
+  json.text.append(text.substr(copied));
+  return json;
 }
 
 /// Receives the parser's events.
@@ -113,7 +122,6 @@ class ValueBuilder {
   bool open(const c10::IValue& container) {
     add(container);
     open_.push_back(container);
-    check_nesting(static_cast<int>(open_.size()));
     return true;
   }
   bool close() {
@@ -130,10 +138,17 @@ class ValueBuilder {
 }  // namespace
 
 c10::IValue parse_json(std::string_view text) {
-  std::string utf8 = without_utf16(text);
-  ValueBuilder builder(replace_non_finite(utf8));
-  nlohmann::json::sax_parse(utf8, &builder);
+  StrictJson json = to_strict_json(text);
+  ValueBuilder builder(std::move(json.nulls));
+  nlohmann::json::sax_parse(json.text, &builder);
   return builder.root();
+}
+
+c10::IValue read_json_file(const std::filesystem::path& path) {
+  const InputFile file(path);
+  std::string text = FileStream(file).text(file.size(), "the JSON");
+  const bool is_utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
+  return parse_json(is_utf16 ? from_utf16(std::move(text)) : std::move(text));
 }
 
 }  // namespace hotops::graphs

@@ -3,12 +3,16 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <filesystem>
 #include <string_view>
 
 namespace hotops::graphs {
 
-/// Arrays become `any_list`s and objects `any_dict`s, in the text's order. Takes UTF-8 and UTF-16,
-/// a byte-order mark, and the NaN and Infinity that Python writes. Refuses a repeated key.
+/// Arrays become `any_list`s and objects `any_dict`s, in the text's order. Takes UTF-8, with the
+/// NaN and Infinity that Python writes. Refuses a repeated key.
 c10::IValue parse_json(std::string_view text);
+
+/// The same for a file, which may also be UTF-16 with a byte-order mark. Errors do not name it.
+c10::IValue read_json_file(const std::filesystem::path& path);
 
 }  // namespace hotops::graphs

@@ -1,61 +1,86 @@
-#include <zlib.h>
+#include <cstdio>
+#include <deque>
+#include <tuple>
 
 #include "graphs/common/zip.h"
+#include "graphs/common/zip_source.h"
 
 namespace hotops::graphs {
 namespace {
 
-constexpr uint64_t kZip64Version = 45;
-constexpr uint64_t kUtf8Names = 1 << 11;
-constexpr uint64_t kFirstDate = 0x21;  // 1980-01-01, so that equal content gives equal files
+constexpr uint16_t kFirstDosDate = 0x21;  // 1980-01-01, so that equal content gives equal files
 
-std::string u16(uint64_t value) { return little_endian_bytes(value, 2); }
-std::string u32(uint64_t value) { return little_endian_bytes(value, 4); }
-std::string u64(uint64_t value) { return little_endian_bytes(value, 8); }
+class ContentSource final : public ZipSource {
+ public:
+  explicit ContentSource(const NewZipMember& member)
+      : ZipSource(member.size, ZIP_SOURCE_SUPPORTS_READABLE), content_(member.content) {}
+
+ private:
+  int64_t serve(zip_source_cmd_t command, void* data, uint64_t length) override {
+    if (command != ZIP_SOURCE_READ) return 0;
+    if (chunk_.empty()) chunk_ = content_();
+    length = chunk_.copy(static_cast<char*>(data), length);
+    chunk_.remove_prefix(length);
+    return static_cast<int64_t>(length);
+  }
+
+  const Chunks& content_;
+  std::string_view chunk_;
+};
+
+/// An empty archive, whose new content goes to a stream.
+class StreamSource final : public ZipSource {
+ public:
+  explicit StreamSource(std::ostream& out)
+      : ZipSource(0, ZIP_SOURCE_SUPPORTS_WRITABLE), out_(out) {}
+
+ private:
+  int64_t serve(zip_source_cmd_t command, void* data, uint64_t length) override {
+    if (command == ZIP_SOURCE_TELL_WRITE) return out_.tellp();
+    if (command == ZIP_SOURCE_SEEK_WRITE) {
+      const auto& seek = *static_cast<const zip_source_args_seek_t*>(data);
+      out_.seekp(seek.offset, seek.whence == SEEK_SET   ? std::ios::beg
+                              : seek.whence == SEEK_CUR ? std::ios::cur
+                                                        : std::ios::end);
+    }
+    // libzip would rather have no file than one without members, which is just an end record.
+    if (command == ZIP_SOURCE_REMOVE) out_ << "PK\5\6" << std::string(18, '\0');
+    if (command != ZIP_SOURCE_WRITE) return 0;
+    out_ << std::string_view(static_cast<const char*>(data), length);
+    return static_cast<int64_t>(length);
+  }
+
+  std::ostream& out_;
+};
 
 }  // namespace
 
-std::string little_endian_bytes(uint64_t value, int width) {
-  std::string bytes;
-  for (int i = 0; i < width; ++i) bytes += static_cast<char>(value >> (8 * i));
-  return bytes;
-}
+void write_zip(const std::vector<NewZipMember>& members, std::ostream& out) {
+  StreamSource destination(out);
+  std::deque<ContentSource> contents;
+  ZipSource::Handle handle = destination.handle();
+  std::unique_ptr<zip_t, decltype(&zip_discard)> archive(
+      zip_open_from_source(handle.get(), ZIP_CREATE | ZIP_TRUNCATE, nullptr), zip_discard);
+  if (!archive) throw std::bad_alloc();
+  std::ignore = handle.release();  // libzip owns a source once it has accepted it.
 
-void ZipWriter::add(const std::string& name, const std::function<void(const Sink&)>& produce) {
-  if (name.size() > 0xffff) refuse("a name of ", name.size(), " bytes is too long for a zip file");
-  uint64_t size = 0;
-  uLong checksum = 0;
-  produce([&](std::string_view bytes) {
-    size += bytes.size();
-    checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-  });
-  const std::string shared = u16(kZip64Version) + u16(kUtf8Names) + u16(/*method*/ 0) +
-                             u16(/*time*/ 0) + u16(kFirstDate) + u32(checksum) + u32(kSeeZip64) +
-                             u32(kSeeZip64) + u16(name.size());
-  const std::string sizes = u64(size) + u64(size);
-  const std::string no_comment_disk_or_attributes(10, '\0');
-  directory_ += std::string(zip_signature::kDirectoryEntry) + u16(kZip64Version) + shared +
-                u16(28) + no_comment_disk_or_attributes + u32(kSeeZip64) + name + u16(1) + u16(24) +
-                sizes + u64(offset_);
-  ++count_;
-  write(std::string(zip_signature::kMember) + shared + u16(20) + name + u16(1) + u16(16) + sizes);
-  produce([this](std::string_view bytes) { write(bytes); });
-}
-
-void ZipWriter::finish() {
-  const uint64_t start = offset_;
-  write(directory_);
-  const uint64_t end = offset_;
-  write(std::string(zip_signature::kEnd64) + u64(44) + u16(kZip64Version) + u16(kZip64Version) +
-        u64(/*disks*/ 0) + u64(count_) + u64(count_) + u64(directory_.size()) + u64(start));
-  write(std::string(zip_signature::kEnd64Locator) + u32(/*disk*/ 0) + u64(end) + u32(/*disks*/ 1));
-  write(std::string(zip_signature::kEnd) + u32(/*disks*/ 0) + u16(0xffff) + u16(0xffff) +
-        u32(kSeeZip64) + u32(kSeeZip64) + u16(/*comment*/ 0));
-}
-
-void ZipWriter::write(std::string_view bytes) {
-  out_ << bytes;
-  offset_ += bytes.size();
+  for (const NewZipMember& member : members) {
+    if (member.name.size() > ZIP_UINT16_MAX) {
+      refuse("a name of ", member.name.size(), " bytes is too long for a zip file");
+    }
+    handle = contents.emplace_back(member).handle();
+    const int64_t index =
+        zip_file_add(archive.get(), member.name.c_str(), handle.get(), ZIP_FL_ENC_UTF_8);
+    if (index < 0) refuse("'", member.name, "': ", zip_strerror(archive.get()));
+    std::ignore = handle.release();
+    zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
+    zip_file_set_dostime(archive.get(), index, 0, kFirstDosDate, 0);
+  }
+  if (zip_close(archive.get()) != 0) {
+    for (const ContentSource& content : contents) content.rethrow();
+    refuse("cannot write: ", zip_strerror(archive.get()));
+  }
+  std::ignore = archive.release();  // Closing has freed it.
 }
 
 }  // namespace hotops::graphs

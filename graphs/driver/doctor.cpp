@@ -5,14 +5,19 @@
 #include <ATen/Version.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/rand.h>
+#include <c10/util/env.h>
 #include <dlfcn.h>
 #include <sys/utsname.h>
 #include <torch/version.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
+#include "graphs/common/values.h"
 #include "graphs/driver/command.h"
+#include "graphs/driver/self_tests.h"
+#include "graphs/model/precision.h"
 #include "graphs/model/runtime.h"
 
 namespace hotops::graphs::driver {
@@ -20,27 +25,17 @@ namespace {
 
 constexpr double kErrorBound = 1e-6;  // relative, in norm: what every operator promises in fp32
 
-struct SelfTest {
-  const char* name;
-  Arguments (*arguments)(const at::Tensor& a, const at::Tensor& b);
-  at::Tensor (*stock)(const at::Tensor& a, const at::Tensor& b);
-};
+/// A call that goes to stock may be this much further from float64 than the stock expression is.
+constexpr double kStockSpread = 2;
 
-using In = const at::Tensor&;
-constexpr std::array<SelfTest, 6> kSelfTests = {{
-    {"hotops::cumsum", [](In a, In) { return Arguments{a, 1}; },
-     [](In a, In) { return a.cumsum(1); }},
-    {"hotops::masked_cumsum", [](In a, In b) { return Arguments{a, b.gt(0.5), 1}; },
-     [](In a, In b) { return a.mul(b.gt(0.5)).cumsum(1); }},
-    {"hotops::swish", [](In a, In) { return Arguments{a}; },
-     [](In a, In) { return a.mul(a.sigmoid()); }},
-    {"hotops::swiglu", [](In a, In b) { return Arguments{a, b}; },
-     [](In a, In b) { return a.mul(a.sigmoid()).mul(b); }},
-    {"hotops::matmul", [](In a, In b) { return Arguments{a, b}; },
-     [](In a, In b) { return a.matmul(b); }},
-    {"hotops::linear", [](In a, In b) { return Arguments{a, b}; },
-     [](In a, In b) { return a.matmul(b.t()); }},
-}};
+/// The first output that differs in kind, or else the one with the largest relative error.
+Difference worst_difference(const std::vector<at::Tensor>& results,
+                            const std::vector<at::Tensor>& exact) {
+  const auto widen = [](const at::Tensor& tensor) { return tensor.to(at::kDouble); };
+  return std::ranges::max(compare(map_tensors(results, widen), exact), {}, [](const Difference& d) {
+    return std::pair(!d.mismatch.empty(), d.relative_error);
+  });
+}
 
 Json self_test(const SelfTest& test, c10::Device device) {
   Json result = {{"operator", test.name}, {"device", device.str()}, {"ok", false}};
@@ -56,16 +51,35 @@ Json self_test(const SelfTest& test, c10::Device device) {
     op.schema().checkAndNormalizeInputs(stack);
     // Profiling the host alone shows the route.
     const Profile profile = profile_call([&] { op.callBoxed(stack); }, at::kCPU);
-    const Difference difference = compare(stack[0].toTensor().to(at::kDouble),
-                                          test.stock(a.to(at::kDouble), b.to(at::kDouble)))[0];
-    result["ok"] = difference.mismatch.empty() && difference.relative_error <= kErrorBound;
+    const std::vector<std::string>& routes = profile.operators.at(0).routes;
+
+    const std::vector<at::Tensor> exact = test.stock(a.to(at::kDouble), b.to(at::kDouble));
+    const Difference difference =
+        worst_difference(tensors_in(c10::ivalue::Tuple::create(stack)), exact);
+    double bound = kErrorBound;
+    if (std::ranges::all_of(routes, [](const auto& route) { return route.ends_with("/stock"); })) {
+      // Stock is as exact as the user has asked for, which may be TF32.
+      bound =
+          std::max(bound, kStockSpread * worst_difference(test.stock(a, b), exact).relative_error);
+    }
+    result["ok"] = difference.mismatch.empty() && difference.relative_error <= bound;
     result["relative_error"] = difference.relative_error;
-    result["routes"] = profile.operators.at(0).routes;
+    result["routes"] = routes;
     if (!difference.mismatch.empty()) result["problem"] = difference.mismatch;
   } catch (const std::exception& error) {
     result["problem"] = cause(error);
   }
   return result;
+}
+
+/// Whether the settings let products take our kernel for FP32 on tensor cores, and if not, why.
+std::string tensor_core_status() {
+  if (c10::utils::get_env("HOTOPS_TENSOR_CORES") == "never") {
+    return "our kernel is off, because HOTOPS_TENSOR_CORES is never";
+  }
+  const auto culprit = tf32_allowed_by();
+  if (!culprit) return "our kernel is on, for large FP32 products on Hopper GPUs";
+  return "our kernel is off, because TF32 is allowed by " + *culprit + "; --fp32 turns it on";
 }
 
 std::string dotted(int64_t cuda) { return c10::str(cuda / 1000, ".", cuda % 1000 / 10); }
@@ -153,7 +167,7 @@ int doctor_command(const Options& options, Console& console) {
   for (const c10::Device device :
        wanted ? std::vector{choose_device(wanted)} : available_devices()) {
     devices.push_back(device_json(device));
-    for (const SelfTest& test : kSelfTests) {
+    for (const SelfTest& test : self_tests()) {
       console.progress(c10::str("checking ", test.name, " on ", device));
       tests.push_back(self_test(test, device));
       ok = ok && tests.back()["ok"] == true;
@@ -166,6 +180,7 @@ int doctor_command(const Options& options, Console& console) {
       {"torch", TORCH_VERSION},
       {"torch_folder", torch_library_folder().string()},
       {"cuda", cuda_version()},
+      {"tensor_cores", tensor_core_status()},
       {"compiler", HOTOPS_COMPILER},
       {"system", c10::str(system.sysname, " ", system.release, " ", system.machine)},
       {"devices", devices},

@@ -19,7 +19,7 @@ ModelInfo inspect_script(const Archive& archive);
 ModelInfo inspect_package(const Archive& archive);
 
 // The refusals that the formats share.
-[[noreturn]] void refuse_model_format(Format format);
+void check_is_script(Format format);
 [[noreturn]] void refuse_missing(const std::vector<std::string>& operators);
 [[noreturn]] void refuse_method(const std::string& method, const std::vector<std::string>& methods);
 

@@ -46,9 +46,11 @@ std::string advice_for(const std::string& reason, const Model::Loaded& model,
 
 }  // namespace
 
-void refuse_model_format(Format format) {
+void check_is_script(Format format) {
+  if (format == Format::kTorchScript || format == Format::kFlatbuffer) return;
   const char* advice = "";
-  if (format == Format::kTorchSave || format == Format::kPickle) {
+  if (format == Format::kTorchSave || format == Format::kPickle || format == Format::kSafetensors ||
+      format == Format::kShardIndex) {
     advice = "; it holds no code, so save the model with torch.jit.script(model).save(path)";
   } else if (format == Format::kExportedProgram) {
     advice = "; compile it with torch._inductor.aoti_compile_and_package";

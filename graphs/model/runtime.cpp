@@ -63,10 +63,14 @@ std::set<std::string> registered_operators() {
   return names;
 }
 
-std::filesystem::path torch_library_folder() {
+std::filesystem::path folder_of_library(const void* address) {
   Dl_info info{};
-  ::dladdr(::dlsym(RTLD_DEFAULT, "aoti_torch_abi_version"), &info);
+  ::dladdr(address, &info);
   return std::filesystem::path(info.dli_fname ? info.dli_fname : "").parent_path();
+}
+
+std::filesystem::path torch_library_folder() {
+  return folder_of_library(::dlsym(RTLD_DEFAULT, "aoti_torch_abi_version"));
 }
 
 void load_umbrella_library() {

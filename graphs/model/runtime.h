@@ -23,6 +23,9 @@ void synchronize(c10::Device device);
 /// The names in the dispatcher, without overloads.
 std::set<std::string> registered_operators();
 
+/// Where the shared library that holds `address` was loaded from.
+std::filesystem::path folder_of_library(const void* address);
+
 /// Where libtorch's libraries were loaded from.
 std::filesystem::path torch_library_folder();
 

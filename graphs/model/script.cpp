@@ -5,27 +5,47 @@
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/custom_class.h>
 
+#include <algorithm>
 #include <set>
 
 #include "graphs/model/formats.h"
+#include "graphs/model/script_graph.h"
 #include "graphs/model/script_source.h"
 
 namespace hotops::graphs {
+namespace {
+
+/// libtorch saves a constant in oneDNN's layout as a call without the data.
+bool lost_its_weights(const Archive& archive) {
+  return std::ranges::any_of(archive.records("code/"), [&](const std::string& record) {
+    return record.ends_with(".py") &&
+           std::ranges::count(source::operator_calls(archive.text(record)),
+                              "prim::ConstantMKLDNNTensor") > 0;
+  });
+}
+
+}  // namespace
 
 Script load_script(const std::filesystem::path& path, std::optional<c10::Device> device) {
   return reading(path, [&] { return load_script(Archive(path), device); });
 }
 
 Script load_script(const Archive& archive, std::optional<c10::Device> device) {
-  if (archive.format() != Format::kTorchScript) refuse_model_format(archive.format());
+  check_is_script(archive.format());
   archive.verify_checksums();
   constexpr std::string_view kExtra = "extra/";
   torch::jit::ExtraFilesMap extra_files;
   for (const std::string& name : archive.records(kExtra)) extra_files[name.substr(kExtra.size())];
   try {
     const auto module = torch::jit::load(archive.file().path().string(), device, extra_files);
+    // The loader of flatbuffers ignores the device.
+    if (archive.format() == Format::kFlatbuffer && device) move_tensors(module, *device);
     return {module, std::move(extra_files)};
   } catch (const std::exception& error) {
+    if (lost_its_weights(archive)) {
+      refuse("was saved after torch.jit.optimize_for_inference, which leaves the weights of ",
+             "convolutions out of the file; save the model before that step");
+    }
     const std::vector<std::string> missing = missing_from_script(archive);
     if (!missing.empty()) refuse_missing(missing);
     refuse("libtorch cannot load it: ", cause(error));

@@ -125,6 +125,14 @@ void assume_eval_mode(std::shared_ptr<torch::jit::Graph>& graph) {
   torch::jit::ConstantPropagationImmutableTypes(graph);
 }
 
+void move_tensors(const torch::jit::Module& module, c10::Device device) {
+  std::vector<at::Tensor> tensors = constant_tensors(nodes_of(module));
+  std::ranges::copy(tensors_in(module._ivalue()), std::back_inserter(tensors));
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.device() != device) tensor.set_data(tensor.detach().to(device));
+  }
+}
+
 void adapt_to_device(const torch::jit::Module& module, c10::Device device) {
   const std::vector<Node*> nodes = nodes_of(module);
   move_fixed_devices(nodes, device);

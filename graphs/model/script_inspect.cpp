@@ -130,6 +130,7 @@ void inspect_module(const torch::jit::Module& module, ModelInfo& info) {
 }  // namespace
 
 ModelInfo inspect_script(const Archive& archive) {
+  check_is_script(archive.format());
   ModelInfo info{.format = "torchscript", .missing = missing_from_script(archive)};
   info.optimized = read_optimize_record(archive.file().path());
   if (info.missing.empty()) {

@@ -26,7 +26,7 @@ bool npy_holds(c10::ScalarType dtype);
 bool safetensors_holds(c10::ScalarType dtype);
 bool torch_save_holds(c10::ScalarType dtype);
 
-void write_npy(const at::Tensor& tensor, const ZipWriter::Sink& sink);
+void write_npy(const at::Tensor& tensor, std::ostream& out);
 void write_npz(const NamedTensors& tensors, std::ostream& out);
 void write_safetensors(const NamedTensors& tensors, std::ostream& out);
 void write_torch_save(const c10::IValue& value, std::ostream& out);
@@ -43,8 +43,9 @@ uint64_t array_bytes(c10::IntArrayRef shape, uint64_t element_size);
 at::Tensor read_raw(ByteStream& stream, c10::ScalarType dtype, c10::IntArrayRef shape,
                     bool column_major = false);
 
-/// The bytes of a tensor of any strides and device, in row-major order.
-void write_raw(const at::Tensor& tensor, const ZipWriter::Sink& sink);
+/// `header`, and then the bytes of a tensor of any strides and device, in row-major order.
+Chunks raw_chunks(const at::Tensor& tensor, std::string header = "");
+void write_chunks(const Chunks& next, std::ostream& out);
 
 /// Calls `read(index)` for the name that is `key`, or else for all to make a dictionary.
 c10::IValue read_named(const std::vector<std::string>& names, const Key& key,

@@ -144,6 +144,16 @@ at::Tensor read_npy_data(ByteStream& stream, const NpyHeader& header) {
   return tensor;
 }
 
+std::string npy_header(const at::Tensor& tensor) {
+  std::string header =
+      c10::str("{'descr': '", tensor.itemsize() == 1 ? "|" : "<",
+               npy_type_of(tensor.scalar_type())->first, "', 'fortran_order': False, 'shape': (",
+               c10::Join(", ", tensor.sizes()), tensor.dim() == 1 ? "," : "", "), }");
+  const std::string start = std::string(kNpyMagic) + '\1' + '\0';
+  header.append(63 - (start.size() + 2 + header.size()) % 64, ' ') += '\n';  // aligns the data
+  return start + little_endian_bytes(header.size(), 2) + header;
+}
+
 }  // namespace
 
 at::Tensor read_npy(ByteStream& stream) {
@@ -157,38 +167,33 @@ at::Tensor read_npy(ByteStream& stream) {
 
 c10::IValue read_npz(const Archive& archive, const Key& key) {
   std::vector<std::string> names;
-  for (const ZipMember& member : archive.members()) {
+  std::vector<ZipMember> arrays;
+  for (const ZipMember& member : archive.zip().members()) {
+    // People add notes to an archive, and macOS adds a record of attributes for each file.
+    if (!member.name.ends_with(".npy") || member.name.starts_with("__MACOSX/")) continue;
     names.push_back(member.name.substr(0, member.name.rfind(".npy")));
+    arrays.push_back(member);
   }
-  return read_named(names, key, [&](size_t i) {
-    return read_npy(*open_member(archive.file(), archive.members()[i]));
-  });
+  return read_named(names, key, [&](size_t i) { return read_npy(*archive.zip().open(arrays[i])); });
 }
 
 bool npy_holds(c10::ScalarType dtype) { return npy_type_of(dtype) != kNpyTypes.end(); }
 
-void write_npy(const at::Tensor& tensor, const ZipWriter::Sink& sink) {
-  std::string header =
-      c10::str("{'descr': '", tensor.itemsize() == 1 ? "|" : "<",
-               npy_type_of(tensor.scalar_type())->first, "', 'fortran_order': False, 'shape': (",
-               c10::Join(", ", tensor.sizes()), tensor.dim() == 1 ? "," : "", "), }");
-  const std::string start = std::string(kNpyMagic) + '\1' + '\0';
-  header.append(63 - (start.size() + 2 + header.size()) % 64, ' ') += '\n';  // aligns the data
-  sink(start + little_endian_bytes(header.size(), 2) + header);
-  write_raw(tensor, sink);
+void write_npy(const at::Tensor& tensor, std::ostream& out) {
+  write_chunks(raw_chunks(tensor, npy_header(tensor)), out);
 }
 
 void write_npz(const NamedTensors& tensors, std::ostream& out) {
-  ZipWriter zip(out);
-  for (const auto& named : tensors) {
-    const std::string& name = named.first;
+  std::vector<NewZipMember> members;
+  for (const auto& [name, tensor] : tensors) {
     // A member's name is a path to whoever unpacks the archive.
     if (name != printable(name) || name.find("/../") != name.npos || name.find('\\') != name.npos) {
       refuse("'", name, "' is not safe as a name in a zip archive; use .safetensors or .pt");
     }
-    zip.add(name + ".npy", [&](const auto& sink) { write_npy(named.second, sink); });
+    const std::string header = npy_header(tensor);
+    members.push_back({name + ".npy", header.size() + tensor.nbytes(), raw_chunks(tensor, header)});
   }
-  zip.finish();
+  write_zip(members, out);
 }
 
 }  // namespace hotops::graphs

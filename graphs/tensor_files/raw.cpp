@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 #include "graphs/common/values.h"
 #include "graphs/tensor_files/formats.h"
@@ -53,11 +54,19 @@ at::Tensor read_raw(ByteStream& stream, c10::ScalarType dtype, c10::IntArrayRef 
   return dtype == at::kBool ? tensor.clamp_max_(1).view(at::kBool) : tensor;
 }
 
-void write_raw(const at::Tensor& tensor, const ZipWriter::Sink& sink) {
-  for (const at::Tensor& piece : pieces(tensor)) {
-    const at::Tensor host = piece.contiguous().cpu();
-    sink({static_cast<const char*>(host.const_data_ptr()), host.nbytes()});
-  }
+Chunks raw_chunks(const at::Tensor& tensor, std::string header) {
+  return [header = std::move(header), parts = pieces(tensor), host = at::Tensor(), started = false,
+          next = size_t{0}]() mutable -> std::string_view {
+    if (!std::exchange(started, true) && !header.empty()) return header;
+    host.reset();
+    if (next == parts.size()) return {};
+    host = parts[next++].contiguous().cpu();
+    return {static_cast<const char*>(host.const_data_ptr()), host.nbytes()};
+  };
+}
+
+void write_chunks(const Chunks& next, std::ostream& out) {
+  for (std::string_view chunk = next(); !chunk.empty(); chunk = next()) out << chunk;
 }
 
 c10::IValue read_named(const std::vector<std::string>& names, const Key& key,

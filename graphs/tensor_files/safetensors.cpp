@@ -96,7 +96,7 @@ void check_coverage(std::vector<SafetensorsEntry> entries, const ByteStream& dat
 }  // namespace
 
 c10::IValue read_safetensors(const InputFile& file, const Key& key) {
-  ByteStream stream(file);
+  FileStream stream(file);
   const uint64_t header_size = little_endian(stream.text(8, "the header"));
   const c10::IValue header = parse_json(stream.text(header_size, "the header"));
   if (!header.isGenericDict()) refuse("damaged: the header is not a JSON object");
@@ -109,7 +109,7 @@ c10::IValue read_safetensors(const InputFile& file, const Key& key) {
   }
   check_coverage(entries, stream);
   return read_named(names, key, [&](size_t i) {
-    ByteStream data(file, 8 + header_size + entries[i].begin);
+    FileStream data(file, 8 + header_size + entries[i].begin);
     return read_raw(data, entries[i].dtype, entries[i].shape);
   });
 }
@@ -136,9 +136,7 @@ void write_safetensors(const NamedTensors& tensors, std::ostream& out) {
   std::string text = header.dump();
   text.append(-text.size() % 8, ' ');
   out << little_endian_bytes(text.size(), 8) << text;
-  for (const auto& named : sorted) {
-    write_raw(named.second, [&](std::string_view bytes) { out << bytes; });
-  }
+  for (const auto& named : sorted) write_chunks(raw_chunks(named.second), out);
 }
 
 }  // namespace hotops::graphs

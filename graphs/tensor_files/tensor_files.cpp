@@ -21,7 +21,7 @@ struct OutputFormat {
 };
 
 void write_only_npy(const NamedTensors& tensors, std::ostream& out) {
-  write_npy(tensors[0].second, [&](std::string_view bytes) { out << bytes; });
+  write_npy(tensors[0].second, out);
 }
 
 constexpr std::array<OutputFormat, 4> kOutputFormats = {
@@ -70,7 +70,7 @@ c10::IValue read_by_format(const Archive& archive, const Key& key) {
   switch (archive.format()) {
     case Format::kNpy: {
       if (key) refuse("holds one array with no name; leave out #", *key);
-      ByteStream stream(archive.file());
+      FileStream stream(archive.file());
       return read_npy(stream);
     }
     case Format::kNpz:
@@ -80,6 +80,8 @@ c10::IValue read_by_format(const Archive& archive, const Key& key) {
     case Format::kTorchSave:
     case Format::kPickle:
       return read_torch_save(archive, key);
+    case Format::kShardIndex:
+      refuse("is ", describe(archive.format()), "; give one of those");
     default:
       refuse("is ", describe(archive.format()),
              ", not a .npy, .npz, .safetensors or torch.save file",

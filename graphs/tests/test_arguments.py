@@ -129,6 +129,28 @@ def test_by_position_by_name_and_from_files(hotops, model, words, expected):
     assert hotops.result(model, *words) == expected
 
 
+A, B = torch.ones(1), torch.zeros(1)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "argument"),
+    [
+        ("List[Tensor]", [A, B]),
+        ("List[Tensor]", [A]),
+        ("Optional[List[Tensor]]", [A, B]),
+        ("List[List[int]]", [[1], [2]]),
+        ("Tuple[Tensor, Tensor]", (A, B)),
+        ("Tuple[Tensor]", (A,)),
+    ],
+)
+@pytest.mark.parametrize("in_tuple", [False, True])
+def test_a_saved_container_is_the_argument_or_holds_it(
+    hotops, typed, annotation, argument, in_tuple
+):
+    torch.save((argument,) if in_tuple else argument, "x.pt")
+    assert repr(hotops.result(typed(annotation), "x.pt")) == repr(argument)
+
+
 @pytest.mark.parametrize("names", [["a", "b"], ["a"], ["v"]])
 def test_a_file_of_named_tensors_fills_a_dictionary(hotops, typed, names):
     np.savez("x.npz", **dict.fromkeys(names, np.ones(1)))
@@ -189,8 +211,10 @@ def test_json_nests_and_finds_files_beside_itself(hotops, typed):
     torch.testing.assert_close(result, expected, equal_nan=True)
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("utf-16-be", "\ufeff")],
+)
 @pytest.mark.parametrize("arguments", [[1, 2, 3, "é😀\\"], {"mode": "é😀\\", "x": 1, "y": 2}])
 def test_json_as_people_save_it(hotops, model, arguments, encoding, mark):
     text = json.dumps(arguments, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
@@ -205,12 +229,14 @@ def test_json_as_people_save_it(hotops, model, arguments, encoding, mark):
         (b'{"x": 1, "x": 2}', "the key 'x' appears twice"),
         (b"[1, 2]\n[3, 4]", "line 2"),
         (b"[1, 2]\0[3]", "zero byte"),
+        ("[1, 2]".encode("utf-16-le"), "UTF-16 without a byte-order mark"),
+        ("[1, 2]".encode("utf-16") + b"\0", "not valid UTF-16 at byte 14"),
         (b'["caf\xe9"]', "UTF-8"),
         (b"[9223372036854775808]", "does not fit"),
         (b"[" * 10**6, "nested more than 100 levels deep"),
         (b"3", "must hold a JSON array or object"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_bad_json_is_refused_with_its_place(hotops, model, content, cause):
     Path("in.json").write_bytes(content)

@@ -1,12 +1,9 @@
-"""A bad file gets one line that names it, and a failed write loses nothing."""
+"""A bad file gets one line that names it."""
 
 import io
 import json
 import os
-import signal
 import struct
-import subprocess
-import time
 import zipfile
 from pathlib import Path
 
@@ -50,9 +47,14 @@ def with_stated_size(data, size):
 
 def with_short_storage(data):
     source = zipfile.ZipFile(io.BytesIO(data))
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as target:
-        for name in source.namelist():
-            target.writestr(name, source.read(name)[: 4 if name.endswith("data/0") else None])
+    cut = {name: 4 if name.endswith("data/0") else None for name in source.namelist()}
+    return zipped({name: source.read(name)[:length] for name, length in cut.items()})
+
+
+def zipped(members, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
     return buffer.getvalue()
 
 
@@ -61,6 +63,7 @@ def torch_saved(value):
 
 
 ARRAY = np.frombuffer(b"payload!" * 4, "f4")
+INDEX = b'{"metadata": {"total_size": 8}, "weight_map": {"x": "1-of-2.safetensors"}}'
 CYCLE = []
 CYCLE.append(CYCLE)
 GOOD = {
@@ -98,6 +101,11 @@ BAD = [
     (tensors({"x": entry([2], 0, 8, "F6_E2M3")}), "the dtype 'F6_E2M3'"),
     (tensors('{"x": 1, "x": 2}'), "the key 'x' appears twice"),
     (tensors('{"x":' + "[" * 10**5), "nested more than 100 levels deep"),
+    (tensors("{}".encode("utf-16-le").decode(), b""), "zero byte"),
+    (INDEX, "is the index of a sharded checkpoint"),
+    (zipped({"x.npy": GOOD["npy"]}, zipfile.ZIP_BZIP2), "only deflate is read"),
+    (zipped({"x.npy": GOOD["npy"], "y.npy": b""}).replace(b"y.npy", b"x.npy"), "appears twice"),
+    (with_stated_size(GOOD["deflated"], 1000), "more than its header describes"),
     (flipped(GOOD["torch"], b"payload"), "checksum"),
     (with_short_storage(GOOD["torch"]), "claims more data than the file holds"),
     (torch_saved(CYCLE), "nested more than 100 levels deep"),
@@ -134,12 +142,25 @@ def test_a_bad_model_is_refused_with_its_cause(hotops, command):
         (flipped(model, b"payload"), "checksum"),
         (GOOD["npy"], "is a NumPy .npy file, not a TorchScript model"),
         (torch_saved(layer.state_dict()), "state_dict"),
+        (INDEX, "is the index of a sharded checkpoint"),
         (b"<!DOCTYPE html>", "unknown format"),
     ]:
         Path("bad.pt").write_bytes(content)
         message = hotops.error(command, "bad.pt")
         assert message.startswith("hotops: bad.pt: ")
         assert cause in message
+
+
+def test_a_sharded_index_is_no_list_of_arguments(hotops, identity):
+    Path("index.json").write_bytes(INDEX)
+    assert "sharded checkpoint" in hotops.error("run", identity, "--inputs", "index.json")
+
+
+@pytest.mark.parametrize("command", ["run", "inspect"])
+def test_a_cnn_saved_after_optimize_for_inference_is_named(hotops, command):
+    model = torch.jit.script(torch.nn.Conv2d(3, 4, 3).eval())
+    torch.jit.optimize_for_inference(model).save("model.pt")
+    assert "saved after torch.jit.optimize_for_inference" in hotops.error(command, "model.pt")
 
 
 def test_a_pipe_is_refused_rather_than_waited_for(hotops, identity):
@@ -155,43 +176,3 @@ def test_names_from_a_file_stay_text(hotops, echo):
     assert hotops.ok("run", echo, "x.safetensors").startswith(shown)
     assert hotops.json("run", echo, "x.safetensors")["outputs"][0]["name"] == f"output.{name}"
     assert "\x1b" not in hotops.error("run", echo, "x.safetensors#other")
-
-
-@pytest.mark.parametrize("name", ["y.npy", "y.pt"])
-def test_a_write_that_runs_out_of_room_leaves_the_old_file(hotops, program, identity, name):
-    Path(name).write_text("old")
-    command = [program, "run", identity, "ones:1000000", "-o", name, "--device", "cpu"]
-    limited = ["sh", "-c", 'ulimit -f 100; exec "$@"', "sh", *command]
-    done = subprocess.run(limited, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (2, f"hotops: {name}: cannot write: File too large\n")
-    assert Path(name).read_text() == "old"
-    assert sorted(os.listdir()) == [identity, name]
-
-
-def bytes_being_written(pid, folder):
-    try:
-        files = [f for f in Path(f"/proc/{pid}/fd").iterdir() if f.resolve().parent == folder]
-        return sum(file.stat().st_size for file in files)
-    except OSError:
-        return 0
-
-
-def test_an_interrupt_leaves_the_old_file(hotops, program, save_script, tmp_path):
-    model = save_script("def forward(self, x):\n  return x.expand(1 << 28)")
-    (folder := tmp_path / "out").mkdir()
-    (folder / "y.npy").write_text("old")
-    command = [program, "run", model, "ones:1", "-o", "out/y.npy", "--device", "cpu"]
-    with subprocess.Popen(command) as process:
-        while process.poll() is None and bytes_being_written(process.pid, folder) == 0:
-            time.sleep(0.002)
-        process.terminate()
-    assert process.returncode == -signal.SIGTERM
-    assert (folder / "y.npy").read_text() == "old"
-
-
-def test_writing_keeps_a_links_target_and_its_mode(hotops, identity):
-    Path("real.npy").touch(0o600)
-    os.symlink("real.npy", "link.npy")
-    hotops.ok("run", identity, "ones:2", "-o", "link.npy")
-    assert np.load("real.npy").tolist() == [1, 1]
-    assert os.stat("real.npy").st_mode & 0o777 == 0o600

@@ -12,7 +12,9 @@ import pytest
 import torch
 
 PUBLIC = {
-    f"hotops::{name}" for name in ["cumsum", "masked_cumsum", "swish", "swiglu", "matmul", "linear"]
+    name
+    for name in torch._C._dispatch_get_all_op_names()
+    if re.fullmatch("hotops::[^_.][^.]*", name)
 }
 QUICK = ("--warmup", 2, "--iters", 3)
 
@@ -116,6 +118,43 @@ def test_doctor_checks_each_operator(hotops, device, monkeypatch):
     text = hotops.ok("doctor", "--device", "cpu")
     assert "HOTOPS_EXAMPLE" in text
     assert "private" not in text
+    assert "our kernel is on" in text
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "flags", "status"),
+    [
+        (
+            "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+            "1",
+            [],
+            "by TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1; --fp32",
+        ),
+        ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1", ["--fp32"], "our kernel is on"),
+        ("HOTOPS_TENSOR_CORES", "never", [], "because HOTOPS_TENSOR_CORES is never"),
+    ],
+)
+def test_doctor_says_why_the_kernel_is_off(hotops, program, device, variable, value, flags, status):
+    # In a process of its own, since torch reads its variable once.
+    command = [
+        "env",
+        f"{variable}={value}",
+        program,
+        "doctor",
+        "--json",
+        "--device",
+        device,
+        *flags,
+    ]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    assert status in report["tensor_cores"]
+    routes = [test["routes"] for test in report["self_test"]]
+    if flags:
+        assert routes == [
+            t["routes"] for t in hotops.json("doctor", "--device", device)["self_test"]
+        ]
+    else:
+        assert routes.count(["hotops::matmul/stock"]) >= 2
 
 
 @pytest.mark.parametrize(

@@ -167,6 +167,16 @@ def test_a_model_traced_on_another_device_runs(hotops, device, saved_on):
     assert hotops.result("model.pt", "ones:6", "--device", device).tolist() == [5] * 6
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_flatbuffer_runs_and_is_inspected(hotops, device, frozen):
+    model = torch.jit.script(nn.Linear(2, 3).eval())
+    saved = torch.jit.freeze(model) if frozen else model
+    torch.jit._serialization.save_jit_module_to_flatbuffer(saved, "model.ff")
+    result = hotops.result("model.ff", "ones:2", "--device", device)
+    torch.testing.assert_close(result, model(torch.ones(2)))
+    assert hotops.json("inspect", "model.ff")["operators"] == {"aten::linear": 1}
+
+
 def test_an_old_archive_keeps_its_meaning(hotops, save_script):
     model = save_script("def forward(self, x, y):\n  return torch.div(x, y)")
     assert hotops.result(model, "7", "2") == 3.5

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import zipfile
 from pathlib import Path
@@ -12,9 +13,13 @@ import torch
 
 
 class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("gain", torch.arange(4.0))
+
     def forward(self, x, extra, *, steps):
         y = torch.ops.hotops.masked_cumsum(torch.ops.hotops.swish(x), extra["mask"], 1)
-        return {"y": y, "more": [y * steps + extra["offset"], None]}
+        return {"y": y, "more": [y * steps * self.gain + extra["offset"], None]}
 
 
 def inputs(rows, device):
@@ -25,7 +30,7 @@ def inputs(rows, device):
 def export(device):
     shapes = {"x": {0: torch.export.Dim("rows")}, "extra": {"mask": None, "offset": None}}
     return torch.export.export(
-        Model(), inputs(3, device), {"steps": 2}, dynamic_shapes=shapes | {"steps": None}
+        Model().to(device), inputs(3, device), {"steps": 2}, dynamic_shapes=shapes | {"steps": None}
     )
 
 
@@ -65,9 +70,16 @@ def test_a_package_runs_benches_and_checks_its_inputs(hotops, program, device):
         assert "was compiled for cuda" in hotops.error("run", *words, "--device", "cpu")
 
     source = zipfile.ZipFile(io.BytesIO(Path("model.pt2").read_bytes()))
-    with zipfile.ZipFile("other.pt2", "w") as other:
-        for name in source.namelist():
-            other.writestr(name, source.read(name).replace(b"hotops::swish", b"absent::swish"))
+
+    def save_edited(pattern, replacement):
+        with zipfile.ZipFile("other.pt2", "w") as other:
+            for name in source.namelist():
+                other.writestr(name, re.sub(pattern, replacement, source.read(name)))
+
+    # What aot_inductor.package_constants_in_so=False changes in the source.
+    save_edited(rb"(std::move\(cubin_dir\),\s*)true", rb"\1false")
+    assert "keeps its weights outside its library" in hotops.error("run", "other.pt2")
+    save_edited(b"hotops::swish", b"absent::swish")
     assert "needs absent::swish" in hotops.error("run", "other.pt2")
     assert hotops.json("inspect", "other.pt2")["missing"] == ["absent::swish"]
 

@@ -1,10 +1,7 @@
 """Files that NumPy, safetensors and torch write are read, and they read what we write."""
 
-import collections
 import io
 import os
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -12,6 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch.utils.serialization.config
 
 NUMPY_DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 SAFETENSORS_DTYPES = [
@@ -129,6 +127,34 @@ def test_npz_streamed_without_seeking(hotops, identity):
     assert hotops.result(identity, "x.npz").tolist() == [0, 1, 2]
 
 
+def test_npz_may_hold_other_files(hotops, identity):
+    np.savez("x.npz", x=np.arange(3))
+    with zipfile.ZipFile("x.npz", "a") as archive:
+        archive.writestr("README.txt", "notes")
+        archive.writestr("__MACOSX/._x.npy", "attributes")
+    assert hotops.result(identity, "x.npz").tolist() == [0, 1, 2]
+
+
+def test_npz_of_no_outputs(hotops, echo):
+    hotops.ok("run", echo, "[]", "-o", "y.npz")
+    assert list(np.load("y.npz")) == []
+    assert hotops.result(echo, "value=y.npz") == {}
+
+
+def test_torch_save_without_checksums(hotops, identity, monkeypatch):
+    monkeypatch.setattr(torch.utils.serialization.config.save, "compute_crc32", False)
+    torch.save(BASE, "x.pt")
+    assert {member.CRC for member in zipfile.ZipFile("x.pt").infolist()} == {0}
+    assert torch.equal(hotops.result(identity, "x.pt"), BASE)
+
+
+def test_safetensors_with_space_before_its_header(hotops, identity):
+    data = safetensors.torch.save({"x": BASE})
+    length = int.from_bytes(data[:8], "little") + 128
+    Path("x.safetensors").write_bytes(length.to_bytes(8, "little") + b"\n " * 64 + data[8:])
+    assert torch.equal(hotops.result(identity, "x.safetensors"), BASE)
+
+
 def test_safetensors_survives_bit_for_bit(hotops, echo):
     bits = torch.from_numpy(random_bits("u1", (3, 8)).copy())
     tensors = {name: bits.clone().view(getattr(torch, name)) for name in SAFETENSORS_DTYPES}
@@ -169,34 +195,6 @@ def test_torch_save_survives(hotops, echo, value):
 def test_a_view_is_written_without_the_rest_of_its_storage(hotops, save_script):
     model = save_script("def forward(self, x):\n  return x[0]")
     assert hotops.result(model, "ones:1000x2").untyped_storage().nbytes() == 8
-
-
-@pytest.mark.parametrize(
-    ("value", "options", "reason"),
-    [
-        (collections.OrderedDict(x=BASE), {}, "OrderedDict"),
-        (BASE, {"pickle_protocol": 4}, "protocol"),
-        (BASE, {"_use_new_zipfile_serialization": False}, "before PyTorch 1.6"),
-        (BASE.to(torch.uint16), {}, "uint16"),
-    ],
-)
-def test_what_libtorch_cannot_unpickle_comes_with_a_conversion_that_works(
-    hotops, identity, monkeypatch, value, options, reason
-):
-    torch.save(value, "it's.pt", **options)
-    if reason == "uint16" and hotops("run", identity, "it's.pt").status == 0:
-        # A newer libtorch needs no conversion.
-        assert hotops.result(identity, "it's.pt:float32").tolist() == BASE.tolist()
-        return
-    message = hotops.error("run", identity, "it's.pt")
-    assert reason in message
-    words = message.split("convert the file with: python -c ")[1]
-    split = subprocess.run(f"printf '%s\\n' {words}", shell=True, capture_output=True, text=True)
-    code, path = split.stdout.splitlines()
-    monkeypatch.setattr(sys, "argv", ["-c", path])
-    exec(code, {})
-    (converted,) = Path().glob("plain.*")
-    assert hotops.result(identity, f"{converted}:float32").tolist() == BASE.tolist()
 
 
 @pytest.mark.parametrize(

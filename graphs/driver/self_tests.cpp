@@ -1,0 +1,25 @@
+#include "graphs/driver/self_tests.h"
+
+namespace hotops::graphs::driver {
+
+const std::vector<SelfTest>& self_tests() {
+  using In = const at::Tensor&;
+  using Out = std::vector<at::Tensor>;
+  static const std::vector<SelfTest> tests = {
+      {"hotops::cumsum", [](In a, In) { return Arguments{a, 1}; },
+       [](In a, In) { return Out{a.cumsum(1)}; }},
+      {"hotops::masked_cumsum", [](In a, In b) { return Arguments{a, b.gt(0.5), 1}; },
+       [](In a, In b) { return Out{a.mul(b.gt(0.5)).cumsum(1)}; }},
+      {"hotops::swish", [](In a, In) { return Arguments{a}; },
+       [](In a, In) { return Out{a.mul(a.sigmoid())}; }},
+      {"hotops::swiglu", [](In a, In b) { return Arguments{a, b}; },
+       [](In a, In b) { return Out{a.mul(a.sigmoid()).mul(b)}; }},
+      {"hotops::matmul", [](In a, In b) { return Arguments{a, b}; },
+       [](In a, In b) { return Out{a.matmul(b)}; }},
+      {"hotops::linear", [](In a, In b) { return Arguments{a, b}; },
+       [](In a, In b) { return Out{a.matmul(b.t())}; }},
+  };
+  return tests;
+}
+
+}  // namespace hotops::graphs::driver

@@ -1,0 +1,1 @@
+// An empty library that answers to the name of torch's Python bindings. libraries.cpp says why.

@@ -1,0 +1,112 @@
+"""Input that is small on disk and vast once unfolded is refused, naming the limit."""
+
+import io
+import json
+import struct
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+NESTING = "nested more than 100 levels deep"
+VALUES = "past the limit of 10000000 values"
+EXPANSION = "expand past the limit of 4.0 GiB"
+
+
+def save_pickle(instructions):
+    """Python's own pickler cannot go this deep."""
+    with zipfile.ZipFile("x.pt", "w") as archive:
+        archive.writestr("x/data.pkl", b"\x80\x02" + instructions + b".")
+
+
+def nested(wrap, levels):
+    value = torch.ones(1)
+    for _ in range(levels):
+        value = wrap(value)
+    return value
+
+
+@pytest.mark.parametrize(
+    "instructions",
+    [
+        b"N" + b"\x85" * 10**6,
+        b"]" * 10**6 + b"a" * (10**6 - 1),
+        b"}K\0" * 10**6 + b"N" + b"s" * 10**6,
+    ],
+    ids=["tuples", "lists", "dictionaries"],
+)
+def test_a_deep_pickle_is_refused(hotops, echo, instructions):
+    save_pickle(instructions)
+    assert NESTING in hotops.error("run", echo, "x.pt")
+
+
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (lambda: nested(lambda t: [t], 101), NESTING),
+        (lambda: nested(lambda t: [t, t], 40), VALUES),
+        (lambda: nested(lambda t: {"a": t, "b": (t,)}, 40), VALUES),
+        (lambda: [[0] * 10**4] * 10**4, VALUES),
+        (lambda: ["x" * 10**6] * 10**4, VALUES),
+        (lambda: torch.ones(1).expand(10**6, 10**6), EXPANSION),
+        (lambda: torch.ones(10**5).unfold(0, 5 * 10**4, 1), EXPANSION),
+        (lambda: [torch.ones(10**5)] * 10**5, EXPANSION),
+    ],
+)
+def test_a_torch_save_file_past_a_limit_is_refused(hotops, echo, make, limit):
+    torch.save(make(), "x.pt")
+    assert limit in hotops.error("run", echo, "x.pt")
+
+
+def test_ordinary_sharing_and_nesting_are_read(hotops, save_script, echo):
+    torch.save(nested(lambda t: [t], 100), "x.pt")
+    assert hotops.json("run", echo, "x.pt")["outputs"][0]["name"] == "output" + ".0" * 100
+    torch.save({"x": torch.ones(1).expand(9, 9), "vast": torch.ones(1).expand(10**12)}, "x.pt")
+    assert torch.equal(hotops.result(echo, "x.pt#x"), torch.ones(9, 9))
+    # Read once for each view, this storage would take 100 GB.
+    torch.save(list(torch.ones(5000, 1000).unbind()), "x.pt")
+    model = save_script("def forward(self, x: List[Tensor]):\n  return torch.stack(x).sum()")
+    assert hotops.result(model, "x.pt") == 5e6
+
+
+def test_a_pickle_cannot_ask_for_a_vast_memo(hotops, echo):
+    save_pickle(b"Nr\xff\xff\xff\xff")
+    assert "libtorch cannot read" in hotops.error("run", echo, "x.pt")
+
+
+@pytest.mark.parametrize("word", ["x.npy", "zeros:1000000000000x0", "zeros:10000x10000x0"])
+def test_an_empty_tensor_cannot_become_a_vast_list(hotops, save_script, word):
+    np.save("x.npy", np.empty((10**12, 0), "i1"))
+    model = save_script("def forward(self, x: List[List[List[int]]]):\n  return len(x)")
+    assert VALUES in hotops.error("run", model, word)
+
+
+def test_a_long_key_is_not_repeated_for_each_element(hotops, save_script):
+    Path("in.json").write_text(json.dumps([{"k" * 10**7: [0] * 10**5 + ["text"]}]))
+    model = save_script("def forward(self, x: Dict[str, List[int]]):\n  return len(x)")
+    assert len(hotops.error("run", model, "--inputs", "in.json")) < 500
+
+
+def test_a_literal_has_the_dimensions_that_a_file_may(hotops, identity):
+    assert "past the limit of 64" in hotops.error("run", identity, "[" * 65 + "1" + "]" * 65)
+
+
+def test_a_vast_zip_directory_is_refused_unread(hotops, identity):
+    np.savez(buffer := io.BytesIO(), x=np.ones(1))
+    data, size = buffer.getvalue(), 2 * 10**8
+    start = data.index(b"PK\1\2")
+    with open("x.npz", "wb") as file:
+        file.write(data[:-22])
+        file.seek(start + size)
+        file.write(b"PK\5\6" + struct.pack("<4H2IH", 0, 0, 1, 1, size, start, 0))
+    assert "the limit is 100000000" in hotops.error("run", identity, "x.npz")
+
+
+def test_the_program_refuses_within_a_memory_cap(hotops, program, echo):
+    save_pickle(b"N" + b"\x85" * 10**6)
+    capped = ["sh", "-c", 'ulimit -d 4000000; exec "$@"', "sh", program, "run", echo, "x.pt"]
+    done = subprocess.run([*capped, "--device", "cpu"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (2, f"hotops: x.pt: {NESTING}\n")
