@@ -22,14 +22,17 @@ hotops_graphs_sources(
   torchscript model/precision.cpp model/script.cpp model/script_graph.cpp model/script_inspect.cpp
   model/script_methods.cpp model/script_prepare.cpp tensor_files/torch_save.cpp)
 hotops_graphs_sources(
-  driver driver/bench.cpp driver/cli.cpp driver/command.cpp driver/console.cpp driver/diversion.cpp
-  driver/doctor.cpp driver/inspect.cpp driver/ops.cpp driver/run.cpp driver/self_tests.cpp)
+  driver driver/cli.cpp driver/command.cpp driver/console.cpp driver/diversion.cpp driver/doctor.cpp
+  driver/inspect.cpp driver/ops.cpp driver/run.cpp driver/self_tests.cpp driver/spare_inputs.cpp)
 
 # A pass registers itself, so a new file in passes/rules needs no line here.
 file(GLOB rewriter CONFIGURE_DEPENDS passes/engine/*.cpp passes/rules/*.cpp)
 hotops_graphs_sources(passes passes/optimize.cpp passes/record.cpp ${rewriter})
 hotops_graphs_sources(
-  verify passes/widen.cpp driver/optimize.cpp driver/rewritten_file.cpp driver/verify.cpp)
+  verify verify/blame.cpp verify/generators.cpp verify/reach.cpp verify/reference.cpp
+  verify/tolerance.cpp verify/trial.cpp verify/values.cpp verify/verifier.cpp verify/verify.cpp
+  verify/widen.cpp driver/bench.cpp driver/latency_report.cpp driver/optimize.cpp
+  driver/optimize_report.cpp driver/reach_notes.cpp driver/rewritten_file.cpp driver/verify.cpp)
 
 target_include_directories(
   hotops_graphs PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"

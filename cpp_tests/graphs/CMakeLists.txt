@@ -1,4 +1,6 @@
 add_subdirectory(passes)
+# These share the passes' small models, and the time that torch's headers take to compile.
+target_sources(passes_test PRIVATE verify/command_test.cpp verify/verify_test.cpp)
 
 hotops_add_test(graphs_api_test SOURCES api_test.cpp LIBRARIES hotops::graphs)
 

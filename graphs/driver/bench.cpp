@@ -1,24 +1,133 @@
 // hotops bench: latency, memory and the costliest operators of one model, or of two side by side.
 #include <ATen/Parallel.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include <algorithm>
-#include <cmath>
+#include <deque>
 
 #include "graphs/driver/command.h"
+#include "graphs/driver/latency_report.h"
+#include "graphs/measure/routes.h"
+#include "graphs/verify/trial.h"
 
 namespace hotops::graphs::driver {
 namespace {
 
+using verification::LaterCallError;
+
 constexpr size_t kOperatorsShown = 8;
+constexpr size_t kWarmupCallsShown = 3;
 
 struct Measured {
   std::filesystem::path path;
-  Latency latency;
-  Profile profile;
+  Latency latency = {};
+  Profile profile = {};
 };
 
-std::string ms(double value) {
-  return (value < 999 ? rounded(value) : c10::str(std::lround(value))) + " ms";
+struct BenchReport {
+  c10::Device device;
+  std::vector<Measured> models = {};
+  std::vector<Difference> differences = {};
+  std::vector<std::string> notes = {};
+};
+
+/// A model under measurement.
+struct Subject {
+  Subject(const std::filesystem::path& path, const Options& options, Console& console)
+      : job(path, options, console), measured{path} {}
+
+  c10::IValue call() {
+    try {
+      return ++calls == 1 ? job.run() : job.model()(job.arguments());
+    } catch (const ModelError& error) {
+      if (calls == 1) throw;
+      throw LaterCallError(c10::str(measured.path.string(), " fails at call ", calls,
+                                    ", though its first returned (", error.what(), ")"));
+    }
+  }
+
+  Job job;
+  Measured measured;
+  int64_t calls = 0;
+  std::vector<std::string> first_tensors;  // the names of the first call's outputs that are tensors
+};
+
+/// Compares the first results, which later calls might overwrite, and returns their times.
+std::vector<Latency> make_first_calls(std::deque<Subject>& subjects, BenchReport& report) {
+  std::vector<c10::IValue> results;
+  std::vector<Call> calls;
+  for (Subject& subject : subjects) calls.emplace_back([&] { results.push_back(subject.call()); });
+  std::vector<Latency> times = time_calls(calls, report.device, {.warmup = 0, .iterations = 1});
+  for (size_t i = 0; i < subjects.size(); ++i) {
+    for (const Output& output : flatten(results[i])) {
+      if (output.value.isTensor()) subjects[i].first_tensors.push_back(output.name);
+    }
+  }
+  if (results.size() > 1) report.differences = compare(results[0], results[1]);
+  return times;
+}
+
+void time_subjects(std::deque<Subject>& subjects, TimingOptions timing, BenchReport& report) {
+  std::vector<Latency> first;
+  if (subjects.size() > 1 || timing.warmup > 0) {
+    first = make_first_calls(subjects, report);
+    --timing.warmup;
+  }
+  std::vector<Call> calls;
+  for (Subject& subject : subjects) calls.emplace_back([&] { subject.call(); });
+  const std::vector<Latency> latencies = time_calls(calls, report.device, timing);
+  for (size_t i = 0; i < subjects.size(); ++i) {
+    Latency& latency = subjects[i].measured.latency = latencies[i];
+    if (!first.empty()) latency.warmup_ms.insert(latency.warmup_ms.begin(), first[i].median_ms);
+  }
+}
+
+void profile_subject(Subject& subject, const std::optional<std::filesystem::path>& trace,
+                     BenchReport& report) {
+  c10::IValue result;
+  subject.measured.profile = profile_call([&] { result = subject.call(); }, report.device, trace);
+  for (const Output& output : flatten(result)) {
+    if (!output.value.isNone() || std::ranges::count(subject.first_tensors, output.name) == 0) {
+      continue;
+    }
+    report.notes.push_back(c10::str(
+        subject.measured.path.string(), ": ", output.name, " was a tensor in the first call and ",
+        "None in the timed ones; stock's graph executor loses gradients of inner values so"));
+  }
+}
+
+BenchReport measure_models(const Options& options, Console& console) {
+  std::deque<Subject> subjects;
+  BenchReport report{subjects.emplace_back(options.model, options, console).job.model().device()};
+  if (options.against) {
+    Options same_device = options;
+    same_device.model_options.device = report.device;
+    subjects.emplace_back(*options.against, same_device, console);
+  }
+  console.progress("making the first call");
+  time_subjects(subjects, options.timing, report);
+  // Profiling comes last, because it leaves later GPU launches slower.
+  console.progress("profiling");
+  for (Subject& subject : subjects) {
+    profile_subject(subject, report.models.empty() ? options.trace : std::nullopt, report);
+    report.models.push_back(subject.measured);
+  }
+  return report;
+}
+
+/// The graph executor's optimizations, which begin with the second call, break some models that
+/// take gradients.
+BenchReport measure_with_either_executor(const Options& options, Console& console) {
+  try {
+    return measure_models(options, console);
+  } catch (const LaterCallError& error) {
+    const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
+    BenchReport report = measure_models(options, console);
+    report.notes.push_back(c10::str(
+        error.what(), "; stock's graph executor is at fault, so these are the times of the ",
+        "unoptimized executor, as under torch.jit.optimized_execution(False)"));
+    return report;
+  }
 }
 
 Json measured_json(const Measured& measured) {
@@ -32,36 +141,77 @@ Json measured_json(const Measured& measured) {
   }
   return {{"model", measured.path.string()},
           {"latency", to_json(measured.latency)},
+          {"warmup_ms", measured.latency.warmup_ms},
           {"peak_bytes", measured.profile.peak_bytes},
           {"operators", operators}};
 }
 
-void print_operators(const std::vector<OperatorCost>& costs, Console& console) {
+Json bench_json(const Options& options, const BenchReport& report) {
+  Json json = measured_json(report.models[0]);
+  json.update({{"method", options.model_options.method},
+               {"device", report.device.str()},
+               {"threads", at::get_num_threads()},
+               {"notes", report.notes}});
+  if (report.models.size() > 1) {
+    const Latency &first = report.models[0].latency, &second = report.models[1].latency;
+    json.update({{"against", measured_json(report.models[1])},
+                 {"speedup", second.median_ms / first.median_ms},
+                 {"slower", is_slower(first, second)},
+                 {"differences", to_json(report.differences)}});
+  }
+  return json;
+}
+
+void print_operators(const Profile& profile, Console& console) {
+  const std::vector<OperatorCost>& costs = profile.operators;
   if (costs.empty()) return;
-  // Where the driver forbids profiling, there are no GPU times.
-  const bool on_device = costs[0].device_ms > 0;
-  const auto time = on_device ? &OperatorCost::device_ms : &OperatorCost::host_ms;
+  const auto time = telling_time(profile);
   double total = 0;
   for (const OperatorCost& cost : costs) total += cost.*time;
-  Table rows = {{"operator", "calls", on_device ? "GPU time" : "CPU time", "share", ""}};
+  Table rows = {
+      {"operator", "calls", time == &OperatorCost::host_ms ? "CPU time" : "GPU time", "share", ""}};
   for (size_t i = 0; i < std::min(costs.size(), kOperatorsShown); ++i) {
     const OperatorCost& cost = costs[i];
-    rows.push_back({cost.name.substr(0, 60), c10::str(cost.calls), ms(cost.*time),
-                    c10::str(std::lround(100 * cost.*time / total), "%"),
-                    c10::Join(", ", cost.routes)});
+    rows.push_back({cost.name.substr(0, 60), c10::str(cost.calls), duration(cost.*time),
+                    percent(cost.*time / total), c10::Join(", ", cost.routes)});
   }
   console.table(rows);
+}
+
+void print_warmup(const std::vector<double>& times, Console& console) {
+  if (times.empty()) return;
+  std::vector<std::string> shown;
+  double total = 0;
+  for (const double time : times) {
+    total += time;
+    if (shown.size() < kWarmupCallsShown) shown.push_back(duration(time));
+  }
+  if (shown.size() < times.size()) shown.emplace_back("...");
+  console.line("  warm-up ", duration(total), " over ", counted(times.size(), "call"), ": ",
+               c10::Join(", ", shown));
 }
 
 void print_measured(const Measured& measured, Console& console) {
   const Latency& latency = measured.latency;
   console.line(measured.path.string());
-  console.line("  median ", ms(latency.median_ms), "  min ", ms(latency.min_ms), "  p90 ",
-               ms(latency.p90_ms), "  p99 ", ms(latency.p99_ms), "  over ",
+  console.line("  median ", duration(latency.median_ms), "  min ", duration(latency.min_ms),
+               "  p90 ", duration(latency.p90_ms), "  p99 ", duration(latency.p99_ms), "  over ",
                counted(latency.iterations, "call"));
+  print_warmup(latency.warmup_ms, console);
   console.line("  peak memory ", byte_size(measured.profile.peak_bytes),
                " above the model and its inputs");
-  print_operators(measured.profile.operators, console);
+  print_operators(measured.profile, console);
+}
+
+void print_bench_text(const BenchReport& report, Console& console) {
+  console.line("on ", report.device,
+               report.device.is_cpu() ? ", " + counted(at::get_num_threads(), "thread") : "");
+  for (const Measured& one : report.models) print_measured(one, console);
+  if (report.models.size() > 1) {
+    console.line(speedup_text(report.models[1].latency, report.models[0].latency));
+  }
+  print_differences(report.differences, console);
+  for (const std::string& note : report.notes) console.line("Note: ", note, ".");
 }
 
 }  // namespace
@@ -71,47 +221,12 @@ int bench_command(const Options& options, Console& console) {
     check_output(*options.trace, options.model);
     check_output(*options.trace, options.against.value_or(options.model));
   }
-  const Job job(options.model, options, console);
-  const c10::Device device = job.model().device();
-  std::vector<Call> calls = {job.call()};
-  std::optional<Job> other;
-  std::vector<Difference> differences;
-  if (options.against) {
-    Options same_device = options;
-    same_device.model_options.device = device;
-    calls.push_back(other.emplace(*options.against, same_device, console).call());
-    console.progress("comparing");
-    differences = compare(job.run(), other->run());
-  }
-  const std::vector<Latency> latencies = time_calls(calls, device, options.timing);
-  // Profiling comes last, because it leaves later GPU launches slower.
-  console.progress("profiling");
-  std::vector<Measured> measured = {
-      {options.model, latencies[0], profile_call(calls[0], device, options.trace)}};
-  if (other) measured.push_back({*options.against, latencies[1], profile_call(calls[1], device)});
-  const double speedup = latencies.back().median_ms / latencies[0].median_ms;
+  const BenchReport report = measure_with_either_executor(options, console);
+  options.json ? console.json(bench_json(options, report)) : print_bench_text(report, console);
 
-  if (options.json) {
-    Json json = measured_json(measured[0]);
-    json.update({{"method", options.model_options.method},
-                 {"device", device.str()},
-                 {"threads", at::get_num_threads()}});
-    if (other) {
-      json.update({{"against", measured_json(measured[1])},
-                   {"speedup", speedup},
-                   {"differences", to_json(differences)}});
-    }
-    console.json(json);
-  } else {
-    console.line("on ", device,
-                 device.is_cpu() ? ", " + counted(at::get_num_threads(), "thread") : "");
-    for (const Measured& one : measured) print_measured(one, console);
-    if (other) console.line("speed-up ", rounded(speedup), "x");
-    print_differences(differences, console);
-  }
   const auto unlike =
-      std::ranges::find_if(differences, [](const auto& d) { return !d.mismatch.empty(); });
-  if (unlike == differences.end()) return 0;
+      std::ranges::find_if(report.differences, [](const auto& d) { return !d.mismatch.empty(); });
+  if (unlike == report.differences.end()) return 0;
   console.error(c10::str("the models disagree in ", unlike->name, ": ", unlike->mismatch));
   return 1;
 }

@@ -13,6 +13,7 @@
 
 #include "graphs/driver/command.h"
 #include "graphs/driver/diversion.h"
+#include "graphs/driver/spare_inputs.h"
 #include "graphs/model/precision.h"
 #include "graphs/model/runtime.h"
 
@@ -41,12 +42,23 @@ class CommandLine {
     add_number(bench, "--iters", options_.timing.iterations, 1,
                "Timed calls (about a second's worth)");
     add_path(bench, "--trace", options_.trace, "Write a trace of one call, for Perfetto");
+    for (CLI::App* app : {&run, &bench}) {
+      add_path(*app, "--inputs", options_.inputs.json_file, "Arguments as a JSON array or object");
+    }
 
     CLI::App& optimize = add_calling("optimize", "Rewrite a model to our operators, and verify it",
                                      optimize_command);
     add_path(optimize, "-o,--output", options_.output, "The model to write")
         ->required()
         ->type_name("MODEL");
+    add_list(optimize, "--inputs", options_.input_files,
+             "One more set of arguments, as a JSON array or object")
+        ->transform(unguarded)
+        ->type_name("FILE");
+    add_list(optimize, "--ignore", options_.ignore, "Leave this out of the comparison")
+        ->type_name("OUTPUT");
+    add_number(optimize, "--iters", options_.timing.iterations, 0,
+               "Timed calls (about a second's worth); 0 for none");
     add_passes(optimize, "--only", options_.only, "Run only this pass");
     add_passes(optimize, "--skip", options_.skip, "Leave this pass out");
     add_tolerance(optimize, "--rtol", options_.rtol,
@@ -93,6 +105,8 @@ class CommandLine {
     if (options_.model_options.device) choose_device(options_.model_options.device);
     // The profiler of a CUDA libtorch would log an error for finding no GPU.
     if (!at::hasCUDA()) ::setenv("KINETO_LOG_LEVEL", "6", /*overwrite=*/0);
+    options_.inputs.on_file = [this](const auto& path) { spare_input(path, options_); };
+    for (const std::string& library : libraries_) spare_input(library, options_);
     load_libraries();
     options_.timing.progress = [&console, shown = int64_t{-1}](const char* phase, int64_t done,
                                                                int64_t total) mutable {
@@ -125,7 +139,6 @@ class CommandLine {
            "One that ends in :grad requires a gradient")
         ->transform(unguarded)
         ->type_name("");
-    add_path(app, "--inputs", options_.inputs.json_file, "Arguments as a JSON array or object");
     app.add_option("--method", options_.model_options.method,
                    "The method to call, such as encoder.forward (forward)")
         ->type_name("NAME");

@@ -33,6 +33,8 @@ struct Options {
   TimingOptions timing;  // its progress goes to the console
 
   // optimize
+  std::vector<std::string> input_files;  // --inputs, in place of inputs.json_file
+  std::vector<std::string> ignore;
   std::vector<std::string> only;
   std::vector<std::string> skip;
   std::optional<double> rtol;

@@ -1,12 +1,13 @@
 // hotops optimize: rewrites a model, checks the saved result, and only then gives it its name.
+#include <algorithm>
+
 #include "graphs/driver/command.h"
+#include "graphs/driver/optimize_report.h"
+#include "graphs/driver/reach_notes.h"
 #include "graphs/driver/verify.h"
 
 namespace hotops::graphs::driver {
 namespace {
-
-/// A smaller loss than this is within the noise of a short measurement.
-constexpr double kSlower = 0.97;
 
 std::vector<std::string> chosen_passes(const Options& options) {
   std::vector<std::string> chosen = options.only.empty() ? pass_names() : options.only;
@@ -14,67 +15,39 @@ std::vector<std::string> chosen_passes(const Options& options) {
   return chosen;
 }
 
-double speedup(const Verification& verdict) {
-  return verdict.latencies[0].median_ms / verdict.latencies[1].median_ms;
-}
-
-void print_json(const Options& options, const OptimizeReport& report, const Verification& verdict,
-                Console& console) {
-  std::vector<std::string> notes = report.notes;
-  notes.insert(notes.end(), verdict.notes.begin(), verdict.notes.end());
-  Json json = {{"model", options.model.string()},
-               {"output", options.output->string()},
-               {"written", verdict.failure.empty()},
-               {"rewrites", to_json(report.rewrites)},
-               {"verified", verdict.verified},
-               {"differences", to_json(verdict.differences)},
-               {"notes", notes}};
-  if (!verdict.device.empty()) json["device"] = verdict.device;
-  if (!verdict.pass_at_fault.empty()) json["pass_at_fault"] = verdict.pass_at_fault;
-  if (!verdict.latencies.empty()) {
-    json["original"] = to_json(verdict.latencies[0]);
-    json["optimized"] = to_json(verdict.latencies[1]);
-    json["speedup"] = speedup(verdict);
-  }
-  console.json(json);
-}
-
-void print_text(const Options& options, const OptimizeReport& report, const Verification& verdict,
-                Console& console) {
-  console.line(report.rewrites.empty() ? "Nothing to rewrite." : "Rewrites:");
-  print_rewrites(report, console);
-
-  if (!verdict.differences.empty()) {
-    console.line(verdict.verified ? "Verified " : "Compared ", options.model_options.method,
-                 " against the original on ", verdict.device, ":");
-    print_differences(verdict.differences, console);
-  }
-  if (!verdict.latencies.empty()) {
-    console.line("Time: ", rounded(verdict.latencies[0].median_ms), " ms before, ",
-                 rounded(verdict.latencies[1].median_ms), " ms after; speed-up ",
-                 rounded(speedup(verdict)), "x");
-  }
-  for (const std::string& note : verdict.notes) console.line("Note: ", note, ".");
-  if (verdict.failure.empty()) console.line("Wrote ", options.output->string());
+/// The options that would get past a failure.
+std::string ways_out(const Verification& result) {
+  std::string advice;
+  if (result.fault) advice = c10::str("; --skip ", result.fault->pass, " leaves that pass out");
+  const auto wrong = std::ranges::find(result.findings, Verdict::kDiffers, &Finding::verdict);
+  if (wrong == result.findings.end()) return advice;
+  return c10::str(advice, "; if that value may differ, as the order of near ties may, --ignore ",
+                  wrong->difference.name, " leaves it unchecked");
 }
 
 }  // namespace
 
 int optimize_command(const Options& options, Console& console) {
-  console.progress("rewriting");
-  RewrittenFile rewritten(options, chosen_passes(options));
+  RewrittenFile rewritten(options, chosen_passes(options), console);
   const OptimizeReport& report = rewritten.report();
 
-  Verification verdict = verify(rewritten, options, console);
-  if (!verdict.latencies.empty() && speedup(verdict) < kSlower) {
-    verdict.notes.push_back("with these inputs, the result is slower than the original on " +
-                            verdict.device);
+  FileVerification result = verify_file(rewritten, options, console);
+  for (const std::string& warning : result.warnings) {
+    console.warn(options.model.string() + ": " + warning);
   }
-  if (verdict.failure.empty()) rewritten.commit();
+  if (result.failure.empty() && !result.argument_sets.empty()) {
+    std::ranges::move(reach_notes(result.reach, result.device, !report.rewrites.empty()),
+                      std::back_inserter(result.notes));
+  }
+  if (!result.latencies.empty() && is_slower(result.latencies[1], result.latencies[0])) {
+    result.notes.push_back("with these inputs, the result is slower than the original on " +
+                           result.device.str());
+  }
+  if (result.failure.empty()) rewritten.commit();
 
-  (options.json ? print_json : print_text)(options, report, verdict, console);
-  if (!verdict.failure.empty()) throw ModelError("nothing was written: " + verdict.failure);
-  return 0;
+  print_optimize_report(options, report, result, console);
+  if (result.failure.empty()) return 0;
+  throw ModelError("nothing was written: " + result.failure + ways_out(result));
 }
 
 }  // namespace hotops::graphs::driver

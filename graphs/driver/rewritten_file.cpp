@@ -1,5 +1,8 @@
 #include "graphs/driver/rewritten_file.h"
 
+#include <set>
+
+#include "graphs/model/precision.h"
 #include "graphs/model/script.h"
 #include "graphs/passes/record.h"
 
@@ -19,15 +22,40 @@ Script load_as_saved(const std::filesystem::path& path, std::vector<std::string>
   }
 }
 
+/// What is written is always a TorchScript archive for libtorch's full interpreter.
+void note_format(const Options& options, std::vector<std::string>& notes) {
+  const std::set<std::string> other_formats = {".ff", ".onnx", ".pt2", ".pte"};
+  const std::string extension = options.output->extension().string();
+  const Archive archive(options.model);
+  if (archive.format() != Format::kTorchScript || archive.has("bytecode.pkl") ||
+      extension == ".ptl") {
+    notes.push_back(options.output->string() +
+                    " is a TorchScript archive with no bytecode: torch.jit.load opens it, and the "
+                    "mobile interpreter does not");
+  } else if (other_formats.contains(extension)) {
+    notes.push_back(options.output->string() + " is a TorchScript archive, whatever its name");
+  }
+}
+
 }  // namespace
 
-RewrittenFile::RewrittenFile(const Options& options, const std::vector<std::string>& passes)
-    : file_(*options.output) {
+RewrittenFile::RewrittenFile(const Options& options, std::vector<std::string> passes,
+                             Console& console)
+    : file_(*options.output), passes_(std::move(passes)) {
   std::vector<std::string> notes;
+  console.progress("loading " + options.model.filename().string());
   Script script = load_as_saved(options.model, notes);
-  report_ = optimize(script.module, passes);
+  note_format(options, notes);
+  if (options.model_options.fp32) {
+    notes.push_back(
+        c10::str("--fp32 turned TF32 off in ", counted(forbid_tf32(script.module), "convolution"),
+                 " of the file; other operators follow the settings of the process that loads it"));
+  }
+  console.progress("rewriting");
+  report_ = optimize(script.module, passes_);
   report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
 
+  console.progress("saving");
   std::string& record = script.extra_files[passes::kRecordFile];
   record = passes::updated_record(record, report_);
   script.module.save(file_.stream(), script.extra_files);

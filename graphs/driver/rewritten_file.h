@@ -13,14 +13,16 @@ namespace hotops::graphs::driver {
 class RewrittenFile {
  public:
   /// Loads the model afresh, so that no run has changed its state, and lets go of it once saved.
-  RewrittenFile(const Options& options, const std::vector<std::string>& passes);
+  RewrittenFile(const Options& options, std::vector<std::string> passes, Console& console);
 
+  const std::vector<std::string>& passes() const { return passes_; }
   const OptimizeReport& report() const { return report_; }
   const std::filesystem::path& staged() { return file_.staged(); }
   void commit() { file_.commit(); }
 
  private:
   AtomicFile file_;
+  std::vector<std::string> passes_;
   OptimizeReport report_;
 };
 

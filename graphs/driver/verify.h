@@ -1,27 +1,20 @@
-// Holds a rewritten model against its original, and finds the cause if they differ.
+// Verifies the file that `hotops optimize` is about to write, on the command line's inputs.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "graphs/driver/rewritten_file.h"
+#include "hotops/verify.h"
 
 namespace hotops::graphs::driver {
 
-struct Verification {
-  /// The results agree, or float64 shows that the new one is no worse.
-  bool verified = false;
-  /// Why the new file must not be written, naming the output and the pass. Empty if it may be.
-  std::string failure = {};
-  std::string pass_at_fault = {};
-  std::string device = {};
-  std::vector<Difference> differences = {};
-  /// The original's and the rewritten model's, if the results agree and anything was rewritten.
-  std::vector<Latency> latencies = {};
-  std::vector<std::string> notes = {};
+struct FileVerification : Verification {
+  /// What to call each set of arguments. Empty if no inputs were given.
+  std::vector<std::string> argument_sets = {};
 };
 
 /// Without inputs, this only checks that the file loads. Throws ModelError if the original raises.
-Verification verify(RewrittenFile& rewritten, const Options& options, Console& console);
+FileVerification verify_file(RewrittenFile& rewritten, const Options& options, Console& console);
 
 }  // namespace hotops::graphs::driver

@@ -89,10 +89,15 @@ std::vector<Output> flatten(const c10::IValue& result, const std::string& name) 
 }
 
 std::vector<Difference> compare(const c10::IValue& result, const c10::IValue& reference) {
+  return compare_outputs(flatten(result), flatten(reference));
+}
+
+std::vector<Difference> compare_outputs(const std::vector<Output>& result,
+                                        const std::vector<Output>& reference) {
   std::multimap<std::string, c10::IValue> unmatched;  // {"a.b": x, "a": {"b": y}} repeats a name.
-  for (const auto& [name, value] : flatten(result)) unmatched.emplace(name, value);
+  for (const auto& [name, value] : result) unmatched.emplace(name, value);
   std::vector<Difference> differences;
-  for (const auto& [name, value] : flatten(reference)) {
+  for (const auto& [name, value] : reference) {
     const auto found = unmatched.lower_bound(name);
     if (found == unmatched.end() || found->first != name) {
       differences.push_back({name, "missing"});

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "graphs/common/atomic_file.h"
+#include "graphs/measure/routes.h"
 #include "graphs/model/runtime.h"
 #include "hotops/bench.h"
 
@@ -31,10 +32,6 @@ bool is_operator(const Event& event) {
   return (activity(event) == Activity::CPU_OP || activity(event) == Activity::USER_ANNOTATION) &&
          static_cast<at::RecordScope>(event.scope()) != at::RecordScope::TORCHSCRIPT_FUNCTION &&
          !event.name().starts_with("AOTIModelContainerRunner::");
-}
-
-bool is_route(const std::string& name) {
-  return name.starts_with("hotops::") && name.find('/') != std::string::npos;
 }
 
 double milliseconds(const Event& event) { return static_cast<double>(event.durationNs()) / 1e6; }
@@ -73,24 +70,44 @@ int64_t peak_bytes(const std::vector<Event>& events, c10::Device device) {
   return peak;
 }
 
-std::vector<OperatorCost> operator_costs(const std::vector<Event>& events) {
-  struct Outermost {
-    uint64_t end_ns = 0;
-    OperatorCost* cost = nullptr;
-  };
-  std::map<std::string, OperatorCost> costs;
-  std::map<uint64_t, Outermost> by_thread;
-  std::map<uint64_t, OperatorCost*> by_correlation;
-  const auto count_call = [&](const Event& event) {
-    OperatorCost& cost = costs.try_emplace(event.name(), OperatorCost{event.name()}).first->second;
+class Costs {
+ public:
+  /// Counts one more call under the event's name.
+  OperatorCost* count(const Event& event) {
+    OperatorCost& cost = costs_.try_emplace(event.name(), OperatorCost{event.name()}).first->second;
     ++cost.calls;
     return &cost;
-  };
+  }
+
+  std::vector<OperatorCost> costliest_first() const {
+    std::vector<OperatorCost> sorted;
+    sorted.reserve(costs_.size());
+    for (const auto& [name, cost] : costs_) sorted.push_back(cost);
+    std::ranges::stable_sort(sorted, std::greater(), [](const OperatorCost& cost) {
+      return std::pair(cost.device_ms, cost.host_ms);
+    });
+    return sorted;
+  }
+
+ private:
+  std::map<std::string, OperatorCost> costs_;
+};
+
+/// A range that later events may lie inside.
+struct OpenRange {
+  uint64_t end_ns = 0;
+  OperatorCost* cost = nullptr;
+};
+
+std::vector<OperatorCost> operator_costs(const std::vector<Event>& events) {
+  Costs costs;
+  std::map<uint64_t, OpenRange> outermost_by_thread;
+  std::map<uint64_t, OperatorCost*> by_correlation;
   for (const Event& event : events) {
     if (!is_operator(event)) continue;
-    Outermost& outer = by_thread[event.startThreadId()];
+    OpenRange& outer = outermost_by_thread[event.startThreadId()];
     if (event.startNs() >= outer.end_ns) {
-      outer = {event.startNs() + event.durationNs(), count_call(event)};
+      outer = {event.startNs() + event.durationNs(), costs.count(event)};
       outer.cost->host_ms += milliseconds(event);
     }
     std::vector<std::string>& routes = outer.cost->routes;
@@ -103,16 +120,33 @@ std::vector<OperatorCost> operator_costs(const std::vector<Event>& events) {
     if (!is_kernel(event)) continue;
     // A package launches its own kernels outside any operator.
     const auto launcher = by_correlation.find(event.linkedCorrelationId());
-    (launcher == by_correlation.end() ? count_call(event) : launcher->second)->device_ms +=
+    (launcher == by_correlation.end() ? costs.count(event) : launcher->second)->device_ms +=
         milliseconds(event);
   }
-  std::vector<OperatorCost> sorted;
-  sorted.reserve(costs.size());
-  for (auto& [name, cost] : costs) sorted.push_back(std::move(cost));
-  std::ranges::stable_sort(sorted, std::greater(), [](const OperatorCost& cost) {
-    return std::pair(cost.device_ms, cost.host_ms);
-  });
-  return sorted;
+  return costs.costliest_first();
+}
+
+std::vector<OperatorCost> route_costs(const std::vector<Event>& events) {
+  Costs costs;
+  std::map<uint64_t, std::vector<OpenRange>> routes_by_thread;  // the innermost last
+  std::map<uint64_t, OperatorCost*> by_correlation;
+  for (const Event& event : events) {
+    if (!is_operator(event)) continue;
+    std::vector<OpenRange>& open = routes_by_thread[event.startThreadId()];
+    while (!open.empty() && event.startNs() >= open.back().end_ns) open.pop_back();
+    if (is_route(event.name())) {
+      if (!open.empty()) open.back().cost->host_ms -= milliseconds(event);
+      open.push_back({event.startNs() + event.durationNs(), costs.count(event)});
+      open.back().cost->host_ms += milliseconds(event);
+    }
+    if (!open.empty()) by_correlation[event.correlationId()] = open.back().cost;
+  }
+  for (const Event& event : events) {
+    if (!is_kernel(event)) continue;
+    const auto launcher = by_correlation.find(event.linkedCorrelationId());
+    if (launcher != by_correlation.end()) launcher->second->device_ms += milliseconds(event);
+  }
+  return costs.costliest_first();
 }
 
 /// Chrome's trace format. The profiler's own writer neither escapes names nor reports a full disk.
@@ -155,7 +189,7 @@ Profile profile_call(const Call& call, c10::Device device,
     write_trace(events, file.stream());
     file.commit();
   }
-  return {peak_bytes(events, device), operator_costs(events)};
+  return {peak_bytes(events, device), operator_costs(events), route_costs(events)};
 }
 
 }  // namespace hotops::graphs

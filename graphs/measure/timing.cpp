@@ -14,6 +14,10 @@ constexpr double kDefaultBudgetMs = 1000;
 constexpr int64_t kFewestRounds = 10;
 constexpr int64_t kMostRounds = 10'000;
 
+/// Two equal models may differ by this much throughout, from where their memory happens to lie.
+constexpr double kLeastSlowdown = 1.03;
+constexpr int64_t kFewestCallsToJudge = 5;
+
 double time_one_call(const Call& call, c10::Device device) {
   const auto start = std::chrono::steady_clock::now();
   call();
@@ -36,7 +40,8 @@ Latency latency_of(std::vector<double> times) {
           .min_ms = times.front(),
           .p90_ms = quantile(0.9),
           .p99_ms = quantile(0.99),
-          .max_ms = times.back()};
+          .max_ms = times.back(),
+          .p10_ms = quantile(0.1)};
 }
 
 }  // namespace
@@ -45,9 +50,10 @@ std::vector<Latency> time_calls(const std::vector<Call>& calls, c10::Device devi
                                 const TimingOptions& options) {
   if (options.iterations.value_or(1) < 1) refuse("timing needs at least one iteration");
   synchronize(device);
+  std::vector<std::vector<double>> warmups(calls.size());
   for (int64_t round = 0; round < options.warmup; ++round) {
     if (options.progress) options.progress("warming up", round, options.warmup);
-    for (const Call& call : calls) time_one_call(call, device);
+    for (size_t i = 0; i < calls.size(); ++i) warmups[i].push_back(time_one_call(calls[i], device));
   }
   std::vector<std::vector<double>> times(calls.size());
   int64_t rounds = options.iterations.value_or(kFewestRounds);
@@ -64,8 +70,16 @@ std::vector<Latency> time_calls(const std::vector<Call>& calls, c10::Device devi
     }
   }
   std::vector<Latency> latencies(calls.size());
-  std::ranges::transform(times, latencies.begin(), latency_of);
+  for (size_t i = 0; i < calls.size(); ++i) {
+    latencies[i] = latency_of(times[i]);
+    latencies[i].warmup_ms = warmups[i];
+  }
   return latencies;
+}
+
+bool is_slower(const Latency& latency, const Latency& other) {
+  return std::min(latency.iterations, other.iterations) >= kFewestCallsToJudge &&
+         latency.p10_ms > other.p90_ms && latency.median_ms > kLeastSlowdown * other.median_ms;
 }
 
 }  // namespace hotops::graphs

@@ -22,7 +22,7 @@ def optimize(hotops):
 
     def run(model, *arguments, extra_files=None):
         torch.jit.save(model, "model.pt", _extra_files=extra_files)
-        report = hotops.json("optimize", "model.pt", *arguments, "-o", "fast.pt")
+        report = hotops.json("optimize", "model.pt", *arguments, "-o", "fast.pt", "--iters", 3)
         return torch.jit.load("fast.pt"), report
 
     return run

@@ -32,7 +32,13 @@ struct Latency {
   double p90_ms = 0;
   double p99_ms = 0;
   double max_ms = 0;
+  double p10_ms = 0;
+  std::vector<double> warmup_ms = {};  ///< of each call before the timed ones
 };
+
+/// Whether `latency` is over 3% above `other`, and beyond the spread of the two: nine in ten of its
+/// calls took longer than nine in ten of the other's. Fewer than five calls show nothing.
+bool is_slower(const Latency& latency, const Latency& other);
 
 /// One Latency per call. The calls take turns, so that drift affects them alike.
 std::vector<Latency> time_calls(const std::vector<Call>& calls, c10::Device device,
@@ -50,6 +56,8 @@ struct OperatorCost {
 struct Profile {
   int64_t peak_bytes = 0;  ///< of tensors on the device, above what it held before the call
   std::vector<OperatorCost> operators;  ///< costliest first
+  /// Our routes, each with the time under it, less that in the routes that it calls.
+  std::vector<OperatorCost> routes = {};
 };
 
 /// Profiles one call. With `trace`, also writes a file that Perfetto opens.

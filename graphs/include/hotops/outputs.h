@@ -31,5 +31,8 @@ struct Difference {
 
 /// One entry per output of either result. Computes in float64, a bounded piece at a time.
 std::vector<Difference> compare(const c10::IValue& result, const c10::IValue& reference);
+/// The same for values that have their names already.
+std::vector<Difference> compare_outputs(const std::vector<Output>& result,
+                                        const std::vector<Output>& reference);
 
 }  // namespace hotops::graphs

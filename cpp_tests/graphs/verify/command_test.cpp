@@ -3,7 +3,6 @@
 #include <ATen/ops/full_like.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/jit/serialization/import.h>
-#include <torch/library.h>
 
 #include <chrono>
 #include <filesystem>
@@ -14,6 +13,7 @@
 
 #include "cpp_tests/devices.h"
 #include "cpp_tests/graphs/passes/models.h"
+#include "cpp_tests/graphs/verify/kernels.h"
 #include "graphs/driver/cli.h"
 #include "hotops/optimize.h"
 
@@ -24,14 +24,6 @@ namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
 const char* const kTwoOutputs = "return x @ self.w, (y * torch.sigmoid(y)).cumsum(1)";
-
-/// Replaces an operator's CPU kernel for as long as the result lives.
-template <typename Kernel>
-torch::Library with_kernel(const char* space, const char* name, Kernel kernel) {
-  torch::Library library(torch::Library::IMPL, space, c10::DispatchKey::CPU, __FILE__, __LINE__);
-  library.impl(name, kernel);
-  return library;
-}
 
 class OptimizeCommand : public ::testing::Test {
  protected:
@@ -58,7 +50,7 @@ class OptimizeCommand : public ::testing::Test {
   int optimize(const Words& more = {}) {
     Words words = {"optimize", model(), x_, "randn:4x4", "mask:4x4", "--device", device_};
     words.insert(words.end(), more.begin(), more.end());
-    words.insert(words.end(), {"-o", fast()});
+    words.insert(words.end(), {"--iters", "10", "-o", fast()});
     return run(words);
   }
 
@@ -123,6 +115,7 @@ TEST_F(OptimizeCommand, NamesTheOutputAndThePassAtFaultAndWritesNothing) {
   EXPECT_EQ(optimize(), 1);
   EXPECT_TRUE(said("output.1 differs"));
   EXPECT_TRUE(said("the pass at fault is swish"));
+  EXPECT_TRUE(said("--skip swish"));
   EXPECT_EQ(content(fast()), "earlier");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder_), {}), 2);
 

@@ -3,15 +3,15 @@
 
 #include <torch/csrc/jit/api/module.h>
 
-namespace hotops::graphs::passes {
+namespace hotops::graphs::verification {
 
-/// In float64 if it is floating-point, and else as it is.
+/// In float64 or complex128 if it is floating-point or complex, and else as it is.
 at::Tensor widened(const at::Tensor& tensor);
 
-/// Converts every floating-point tensor inside `value`, in place.
+/// Widens every tensor inside `value`, in place.
 void widen_tensors(const c10::IValue& value);
 
-/// Converts the weights, the constants, and the dtypes that the code names, in place.
+/// Widens the weights, the constants, and the dtypes that the code names, in place.
 torch::jit::Module widen_model(const torch::jit::Module& model);
 
-}  // namespace hotops::graphs::passes
+}  // namespace hotops::graphs::verification

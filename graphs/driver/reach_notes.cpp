@@ -1,0 +1,61 @@
+#include "graphs/driver/reach_notes.h"
+
+#include "graphs/common/text.h"
+#include "graphs/model/precision.h"
+#include "ops/common/route.h"
+
+namespace hotops::graphs::driver {
+namespace {
+
+namespace reasons = ops::reasons;
+
+std::string why_stock(const std::string& route, const std::string& reason, c10::Device device) {
+  const bool is_product = route.starts_with("hotops::matmul/");
+  if (reason == reasons::kDevice) {
+    return c10::str("this build has no kernel for the device, ", device, "; ",
+                    is_product
+                        ? "FP32 products from about 2 GFLOP on a Hopper GPU, such as an H100,"
+                        : "a CPU, or a GPU that hotops was built for,",
+                    " would exercise ours");
+  }
+  if (reason == reasons::kSize) {
+    return c10::str("stock is as fast at this size; ",
+                    is_product ? "products from about 2 GFLOP (1024 x 1024 x 1024), or "
+                                 "HOTOPS_TENSOR_CORES=always,"
+                               : "larger inputs",
+                    " would exercise our kernel");
+  }
+  if (reason == reasons::kTf32) {
+    return c10::str("TF32 is allowed, by ", tf32_allowed_by().value_or("the model's own code"),
+                    "; --fp32 would forbid it and exercise our kernel");
+  }
+  if (reason == reasons::kSwitch) return "HOTOPS_TENSOR_CORES is 'never'";
+  return c10::str("we have no kernel for the dtype, layout or shape of the input",
+                  is_product ? "; ours multiplies dense FP32 matrices" : "");
+}
+
+}  // namespace
+
+std::vector<std::string> reach_notes(const Reach& reach, c10::Device device, bool has_rewrites) {
+  if (reach.routes.empty()) {
+    if (!has_rewrites) return {"none of our kernels ran: no time is in our operators"};
+    return {
+        "none of our kernels ran: no time is in our operators, since this method, in eval mode and "
+        "with these inputs, never reaches the rewritten code; that code is unchecked"};
+  }
+  std::vector<std::string> notes;
+  if (!reach.ran_our_kernels) {
+    notes.emplace_back(
+        "none of our kernels ran: our operators handed every call to stock, so the rewrites were "
+        "checked and the kernels were not");
+  }
+  for (const Usage& route : reach.routes) {
+    for (const auto& [reason, calls] : route.reasons) {
+      notes.push_back(c10::str(counted(calls, "call"), " took ", route.name, ", because ",
+                               why_stock(route.name, reason, device)));
+    }
+  }
+  return notes;
+}
+
+}  // namespace hotops::graphs::driver

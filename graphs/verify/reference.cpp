@@ -1,0 +1,152 @@
+#include "graphs/verify/reference.h"
+
+#include <algorithm>
+
+#include "graphs/common/text.h"
+#include "graphs/verify/tolerance.h"
+#include "graphs/verify/widen.h"
+
+namespace hotops::graphs::verification {
+namespace {
+
+/// How often the original is run again to see whether a value varies, and then to see by how much.
+constexpr size_t kRepeatsToNotice = 2;
+constexpr size_t kRepeatsToMeasure = 5;
+
+/// A few runs give only a rough idea of how far a value varies.
+constexpr double kVariationMargin = 10;
+
+std::vector<std::string> names_beyond_tolerance(const std::vector<Difference>& differences) {
+  std::vector<std::string> names;
+  for (const Difference& difference : differences) {
+    if (is_excessive(difference)) names.push_back(difference.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+Reference::Reference(const ModelSource& original, const Conditions& conditions)
+    : original_(original), conditions_(conditions) {
+  try {
+    trial_.emplace(original, conditions);
+  } catch (const LaterCallError& error) {
+    fall_back_from(error);
+  }
+  if (conditions_.mode == Mode::kSettled) check_executor();
+  if (trial_->is_random()) notes_.emplace_back("the model is random, so both ran from one seed");
+}
+
+Trial Reference::run_in(Mode mode) const {
+  return {original_, {conditions_.options, conditions_.arguments, mode}};
+}
+
+void Reference::use_unoptimized(Trial unoptimized, const std::string& symptom) {
+  trial_ = std::move(unoptimized);
+  conditions_.mode = Mode::kUnoptimized;
+  notes_.push_back(c10::str(
+      "stock's graph executor fails on the original from the second call (", symptom,
+      "), so the models were compared with the unoptimized executor; call either one under ",
+      "torch.jit.optimized_execution(False)"));
+}
+
+void Reference::fall_back_from(const LaterCallError& error) {
+  try {
+    use_unoptimized(run_in(Mode::kUnoptimized), error.what());
+  } catch (const LaterCallError&) {
+    conditions_.mode = Mode::kFirstCall;
+    trial_.emplace(original_, conditions_);
+    notes_.push_back(c10::str("the original fails when it is called again (", error.what(),
+                              "), so first calls were compared, and nothing was timed"));
+  }
+}
+
+/// The executor can also fail in silence: a gradient that the first call gave is None from the
+/// second on. A model's state would change an output as well, but with either executor.
+void Reference::check_executor() {
+  const std::vector<Output>& first = trial_->first_outputs().all();
+  std::vector<Output> last = trial_->values().all();
+  std::erase_if(last, [](const Output& value) { return !lies_within(value.name, "output"); });
+  if (names_beyond_tolerance(compare_outputs(last, first)).empty()) return;
+
+  Trial unoptimized = run_in(Mode::kUnoptimized);
+  std::vector<std::string> spoiled =
+      names_beyond_tolerance(trial_->values().against(unoptimized.values()));
+  const std::vector<std::string> varying =
+      names_beyond_tolerance(trial_->first_outputs().against(unoptimized.first_outputs()));
+  std::erase_if(spoiled, [&](const std::string& name) {
+    return !lies_within(name, "output") || std::ranges::count(varying, name) > 0;
+  });
+  if (!spoiled.empty()) use_unoptimized(std::move(unoptimized), "it changes " + listing(spoiled));
+}
+
+std::vector<Judgement> Reference::judge(const Trial& other,
+                                        const std::optional<std::string>& only) {
+  std::vector<Judgement> judgements;
+  for (const Difference& difference : other.values().against(trial_->values())) {
+    if (!only || difference.name == *only) judgements.push_back(judge_value(difference, other));
+  }
+  return judgements;
+}
+
+Judgement Reference::judge_value(const Difference& difference, const Trial& other) {
+  const VerifyOptions& options = *conditions_.options;
+  const std::string& name = difference.name;
+  for (const std::string& ignored : options.ignore) {
+    if (!lies_within(name, ignored)) continue;
+    return {difference, Verdict::kIgnored, ignored + " is ignored, so it was not verified"};
+  }
+  if (!is_excessive(difference, options.rtol, options.atol)) return {difference, Verdict::kAgrees};
+  if (varies_as_much(difference)) {
+    return {difference, Verdict::kVaries,
+            c10::str("the original's ", name,
+                     " differs from itself from run to run, so it was not verified")};
+  }
+  const std::optional<std::string> excuse = excuse_as_rounding(
+      other.values().at(name), trial_->values().at(name), exact_values().at(name));
+  if (!excuse) return {difference, Verdict::kDiffers};
+  // Tolerances that the user has set are a demand to stay near the original, exact or not.
+  return {difference, options.rtol || options.atol ? Verdict::kDiffers : Verdict::kRounding,
+          name + " " + *excuse};
+}
+
+bool Reference::varies_as_much(const Difference& difference) {
+  bool varies = false;
+  for (size_t i = 0; i < (varies ? kRepeatsToMeasure : kRepeatsToNotice); ++i) {
+    if (i == repeats_.size()) {
+      tell(*conditions_.options, "running the original again");
+      repeats_.push_back(run_in(conditions_.mode).values().against(trial_->values()));
+    }
+    const auto again = std::ranges::find(repeats_[i], difference.name, &Difference::name);
+    if (again == repeats_[i].end()) continue;
+    if (!again->mismatch.empty()) return true;
+    if (difference.mismatch.empty() &&
+        difference.max_error <= kVariationMargin * again->max_error) {
+      return true;
+    }
+    varies |= again->max_error > 0;
+  }
+  return false;
+}
+
+/// Empty if the model cannot run in float64, or would draw other random numbers there.
+const Values& Reference::exact_values() {
+  if (exact_) return *exact_;
+  exact_.emplace();
+  if (trial_->is_random()) return *exact_;
+  tell(*conditions_.options, "running the original in float64");
+  const ArgumentSet wide = {"", [&](const Model& model) {
+                              Arguments arguments = conditions_.arguments->make(model);
+                              for (const c10::IValue& argument : arguments) widen_tensors(argument);
+                              return arguments;
+                            }};
+  try {
+    const ModelSource twin = widen_model(original_.load(at::kCPU));
+    exact_ = Trial(twin, {conditions_.options, &wide, conditions_.mode}).values();
+  } catch (const std::exception&) {
+    return *exact_;  // Such a model's differences go unexcused.
+  }
+  return *exact_;
+}
+
+}  // namespace hotops::graphs::verification
