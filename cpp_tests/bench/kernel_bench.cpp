@@ -10,7 +10,8 @@
 #include <vector>
 
 #include "ops/matmul/cuda/matmul.h"
-#include "ops/scan/cuda/scan.h"
+#include "ops/scan/cuda/cumsum.h"
+#include "ops/scan/cuda/sum_footprint.h"
 
 namespace {
 
@@ -66,16 +67,15 @@ double median_microseconds(const std::function<cudaError_t()>& launch) {
 
 void time_scan(const Gpu& gpu, const std::vector<int64_t>& sizes) {
   const int64_t count = sizes[0] * sizes[1] * sizes[2];
-  const scan::ScanProblem problem{.outer = sizes[0],
+  const scan::SumProblem problem{{.outer = sizes[0],
                                   .length = sizes[1],
                                   .inner = sizes[2],
-                                  .x = {.data = random_floats(count), .sizes = {count}},
-                                  .mask = {},
-                                  .result = allocate(count * 4)};
-  const scan::cuda::ScanPlan plan = scan::cuda::plan_scan(problem, gpu);
+                                  .operands = {{{.data = random_floats(count), .sizes = {count}}}},
+                                  .results = {allocate(count * 4)}}};
+  const auto plan = scan::cuda::make_plan(problem, scan::cuda::sum_footprint(problem), gpu);
   void* const scratch = allocate(plan.scratch_bytes);
   const double time =
-      median_microseconds([&] { return scan::cuda::scan(problem, plan, gpu, scratch, nullptr); });
+      median_microseconds([&] { return scan::cuda::cumsum(problem, plan, gpu, scratch, nullptr); });
   std::printf("regime %d, width %d: %.1f us, %.0f GB/s\n", static_cast<int>(plan.regime),
               plan.width, time, 8e-3 * static_cast<double>(count) / time);
 }

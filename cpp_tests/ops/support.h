@@ -1,11 +1,13 @@
 // What the operators' tests share: the routes that a call took, and how far a result is off.
 #pragma once
 
+#include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/record_function.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <string>
@@ -20,19 +22,53 @@ inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 using Routes = std::vector<std::string>;
 
-/// The routes that `call` enters, as the profiler would list them.
+struct ProfilerRange {
+  std::string name;
+  std::string reason;  ///< Of a stock route.
+};
+
+/// The ranges that `call` enters, as the profiler would list them.
 template <class Call>
-Routes routes_of(const Call& call) {
-  static thread_local Routes seen;
+std::vector<ProfilerRange> ranges_of(const Call& call) {
+  static thread_local std::vector<ProfilerRange> seen;
   seen.clear();
-  const auto handle = at::addThreadLocalCallback(at::RecordFunctionCallback(
-      [](const at::RecordFunction& range) -> std::unique_ptr<at::ObserverContext> {
-        if (std::string_view(range.name()).starts_with("hotops::")) seen.emplace_back(range.name());
-        return nullptr;
-      }));
+  const auto record = [](const at::RecordFunction& range) -> std::unique_ptr<at::ObserverContext> {
+    const bool has_reason = range.inputs().size() == 1 && range.inputs()[0].isString();
+    seen.push_back({range.name(), has_reason ? range.inputs()[0].toStringRef() : ""});
+    return nullptr;
+  };
+  const auto handle =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(record).needsInputs(true));
   call();
   at::removeCallback(handle);
   return seen;
+}
+
+template <class Call>
+Routes routes_of(const Call& call) {
+  Routes routes;
+  for (const ProfilerRange& range : ranges_of(call)) {
+    if (range.name.starts_with("hotops::")) routes.push_back(range.name);
+  }
+  return routes;
+}
+
+/// Why `call` goes to stock, or nothing if it does not.
+template <class Call>
+std::string stock_reason_of(const Call& call) {
+  for (const ProfilerRange& range : ranges_of(call)) {
+    if (range.name.ends_with("/stock")) return range.reason;
+  }
+  return "";
+}
+
+/// Whether `call` fills a tensor with deterministic algorithms on, as `empty` then does.
+template <class Call>
+bool fills_when_deterministic(const Call& call) {
+  at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
+  const std::vector<ProfilerRange> ranges = ranges_of(call);
+  at::globalContext().setDeterministicAlgorithms(false, /*warn_only=*/false);
+  return std::ranges::count(ranges, "aten::fill_", &ProfilerRange::name) > 0;
 }
 
 /// The result of `call`, which must take exactly these routes.

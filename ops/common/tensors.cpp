@@ -1,11 +1,22 @@
 #include "ops/common/tensors.h"
 
+#include "ops/common/device.h"
+#include "ops/common/route.h"
+
 namespace hotops::ops {
 
 bool is_plain(const at::Tensor& tensor) {
   return (tensor.is_cpu() || tensor.is_cuda()) && tensor.layout() == c10::kStrided &&
          !tensor.is_nested() && !tensor.is_quantized() && !tensor.is_neg() &&
          !tensor._is_zerotensor();
+}
+
+const char* stock_reason(std::initializer_list<const at::Tensor*> inputs) {
+  for (const at::Tensor* input : inputs) {
+    if (!input->is_cpu() && !gpu_of(input->device()).has_kernels) return reasons::kDevice;
+    if (input->numel() == 0) return reasons::kSize;
+  }
+  return reasons::kInput;
 }
 
 std::optional<Dtype> kernel_dtype(c10::ScalarType type) {

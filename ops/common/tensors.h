@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <initializer_list>
 #include <optional>
 
 #include "ops/common/operand.h"
@@ -12,6 +13,9 @@ namespace hotops::ops {
 /// Strided CPU or CUDA memory that holds the tensor's values as they are: nothing sparse, nested,
 /// quantized or lazily negated.
 bool is_plain(const at::Tensor& tensor);
+
+/// One of route.h's reasons, for a family whose kernels take tensors of any size but 0.
+const char* stock_reason(std::initializer_list<const at::Tensor*> inputs);
 
 std::optional<Dtype> kernel_dtype(c10::ScalarType type);
 

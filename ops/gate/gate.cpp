@@ -1,5 +1,7 @@
 #include "ops/gate/gate.h"
 
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 #include <c10/core/DeviceGuard.h>
@@ -39,10 +41,10 @@ bool kernels_take(Inputs inputs) {
          (first.is_cpu() || gpu_of(first.device()).has_kernels);
 }
 
-/// Stock's product takes its layout from a function of the first input, made in that input's own
-/// shape. If that is expanded or broadcast, one kernel over all the inputs would lay the result out
-/// otherwise.
-bool hides_layout(Inputs inputs) {
+/// Stock computes a temporary from the first input alone, and its result's strides follow that
+/// temporary's. If the first input is expanded or broadcast, these differ from the strides that one
+/// operator over all the inputs would choose.
+bool stock_has_other_strides(Inputs inputs) {
   const at::Tensor& first = **inputs.begin();
   const auto is_larger = [&](const at::Tensor* input) {
     return !at::is_expandable_to(input->sizes(), first.sizes());
@@ -51,7 +53,7 @@ bool hides_layout(Inputs inputs) {
          (std::ranges::count(first.strides(), 0) > 0 || std::ranges::any_of(inputs, is_larger));
 }
 
-void launch(const GateProblem& problem, const at::Tensor& result) {
+void launch(const Problem& problem, const at::Tensor& result) {
   if (result.is_cpu()) {
     HOTOPS_ROUTE(routes::kCpu);
     for (int k = 0; k < result_count(problem.gate); ++k)
@@ -66,18 +68,22 @@ void launch(const GateProblem& problem, const at::Tensor& result) {
   }
 }
 
-/// Empty where the call is stock's to make.
+/// Empty if our kernels cannot serve the call.
 std::optional<Results> run(Gate gate, Inputs inputs, double beta = 1.0) {
-  if (!kernels_take(inputs) || hides_layout(inputs)) return std::nullopt;
-  // The iterator broadcasts, and lays the results out, exactly as stock's element-wise operators
-  // do.
+  if (!kernels_take(inputs) || stock_has_other_strides(inputs)) return std::nullopt;
+  // The iterator broadcasts and chooses strides exactly as stock's element-wise operators do.
   const int results = result_count(gate);
   at::TensorIteratorConfig config;
   for (int k = 0; k < results; ++k) config.add_owned_output(at::TensorBase());
   for (const at::Tensor* input : inputs) config.add_borrowed_const_input(*input);
+  // With deterministic algorithms on, it would fill the results that it allocates, which on a CPU
+  // takes longer than computing them. So there it only describes them, as meta tensors.
+  const at::Tensor& first = **inputs.begin();
+  const bool describes = first.is_cpu() && at::globalContext().deterministicAlgorithms();
+  if (describes) config.check_all_same_device(false).declare_static_device(c10::kMeta);
   const at::TensorIterator iterator = config.build();
 
-  GateProblem problem{.gate = gate, .count = iterator.numel(), .beta = beta, .inputs = {}};
+  Problem problem{.gate = gate, .count = iterator.numel(), .beta = beta, .inputs = {}};
   const Dtype dtype = *kernel_dtype(iterator.dtype());
   for (int k = 0; k < input_count(gate); ++k) {
     Operand& operand = problem.inputs[k] = {.data = iterator.data_ptr(results + k), .dtype = dtype};
@@ -90,7 +96,9 @@ std::optional<Results> run(Gate gate, Inputs inputs, double beta = 1.0) {
   Results out;
   for (int k = 0; k < results; ++k) {
     out[k] = iterator.output(k);
-    problem.results[k] = iterator.data_ptr(k);
+    if (describes)
+      out[k] = at::detail::empty_strided_cpu(out[k].sizes(), out[k].strides(), first.scalar_type());
+    problem.results[k] = out[k].mutable_data_ptr();
   }
   launch(problem, out[0]);
   return out;
@@ -100,19 +108,19 @@ std::optional<Results> run(Gate gate, Inputs inputs, double beta = 1.0) {
 
 at::Tensor swish(const at::Tensor& x, double beta) {
   if (const auto results = run(Gate::kSwish, {&x}, beta)) return (*results)[0];
-  HOTOPS_ROUTE(routes::kStock);
+  HOTOPS_STOCK_ROUTE(routes::kStock, stock_reason({&x}));
   return stock::swish(x, beta);
 }
 
 at::Tensor swish_backward(const at::Tensor& grad, const at::Tensor& x, double beta) {
   if (const auto results = run(Gate::kSwishBackward, {&x, &grad}, beta)) return (*results)[0];
-  HOTOPS_ROUTE(routes::kStock);
+  HOTOPS_STOCK_ROUTE(routes::kStock, stock_reason({&x, &grad}));
   return stock::swish_backward(grad, x, beta);
 }
 
 at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up) {
   if (const auto results = run(Gate::kSwiglu, {&gate, &up})) return (*results)[0];
-  HOTOPS_ROUTE(routes::kStock);
+  HOTOPS_STOCK_ROUTE(routes::kStock, stock_reason({&gate, &up}));
   return swish(gate, 1.0).mul(up);
 }
 
@@ -120,7 +128,7 @@ std::tuple<at::Tensor, at::Tensor> swiglu_backward(const at::Tensor& grad, const
                                                    const at::Tensor& up) {
   if (const auto results = run(Gate::kSwigluBackward, {&gate, &up, &grad}))
     return {(*results)[0], (*results)[1]};
-  HOTOPS_ROUTE(routes::kStock);
+  HOTOPS_STOCK_ROUTE(routes::kStock, stock_reason({&gate, &up, &grad}));
   return stock::swiglu_backward(grad, gate, up);
 }
 

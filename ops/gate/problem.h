@@ -22,7 +22,7 @@ constexpr int result_count(Gate gate) { return gate == Gate::kSwigluBackward ? 2
 
 /// Inputs and results share one dtype: half, bfloat16, float or double. Results are dense, fresh
 /// from the allocator and not empty.
-struct GateProblem {
+struct Problem {
   Gate gate = Gate::kSwish;
   int64_t count = 0;
   double beta = 1.0;

@@ -7,11 +7,10 @@
 namespace hotops::ops::gate::stock {
 namespace {
 
-/// The derivative of swish, for real x.
+/// The derivative of swish, for real x. beta comes in last, since beta * x may overflow.
 at::Tensor slope(const at::Tensor& x, double beta) {
-  const at::Tensor z = x.mul(beta);
-  const at::Tensor s = z.sigmoid();
-  return s.mul(z.mul(at::rsub(s, 1)).add(1));
+  const at::Tensor s = x.mul(beta).sigmoid();
+  return s.add(x.mul(s).mul(at::rsub(s, 1)).mul(beta));
 }
 
 }  // namespace

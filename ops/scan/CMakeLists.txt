@@ -1,6 +1,6 @@
 hotops_sources(
   HOST route.cpp scan.cpp stock.cpp
   PLANS cuda/plan.cpp
-  CPU cpu/engine.cpp cpu/scan.cpp cpu/worker.cpp
+  CPU cpu/cumsum.cpp cpu/engine.cpp cpu/worker.cpp
   PER_ISA cpu/sum.cpp
-  CUDA cuda/scan.cu)
+  CUDA cuda/cumsum.cu)

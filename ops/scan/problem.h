@@ -1,33 +1,34 @@
-// A scan as the CPU and CUDA kernels receive it.
+// A scan as the CPU and CUDA engines receive it. What they compute from the operands is up to a
+// policy: see cpu/policy.h and cuda/policy.cuh.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "ops/common/operand.h"
 
 namespace hotops::ops::scan {
 
-enum class MaskPlace : uint8_t { kNone, kBeforeScan, kAfterScan };
+/// The gradient of a linear recurrence needs this many.
+inline constexpr int kMaxOperands = 3;
+inline constexpr int kMaxResults = 2;
 
-/// The result is a non-empty contiguous (outer, length, inner) array, scanned along `length`.
-///
-/// x -> result is one of: T -> T for half, bfloat16, float, double, int32 and int64; bool, uint8 or
-/// int32 -> int64. The mask is bool, uint8 or of x's dtype. An integer product wraps in
-/// the dtype of x. A mask after the scan needs a floating-point x. `x.data` may be `result`, if x
-/// is dense.
-struct ScanProblem {
+/// Each result is a non-empty contiguous (outer, length, inner) array, to which the operands are
+/// broadcast. A line is the `length` elements that share their other two indices, and each line is
+/// scanned by itself.
+struct Problem {
   int64_t outer = 1;
   int64_t length = 1;
   int64_t inner = 1;
-  Operand x;
-  Operand mask;
-  void* result = nullptr;
+  std::array<Operand, kMaxOperands> operands{};
+  /// An (outer, inner) array of the results' dtype, for policies that take one number for each
+  /// line. Without data, it is all zeros.
+  Operand initial{};
+  std::array<void*, kMaxResults> results{};
   Dtype result_dtype = Dtype::kFloat;
-  MaskPlace mask_place = MaskPlace::kNone;
-  bool drop_masked = false;  ///< Select by `mask != 0` instead of multiplying.
   bool reverse = false;
-  bool exclusive = false;
-  bool turned = false;  ///< GPU only: the result is stored as (outer, inner, length).
+  bool exclusive = false;  ///< An element's running value leaves out the element itself.
+  bool turned = false;     ///< GPU only: the results are stored as (outer, inner, length).
 };
 
 }  // namespace hotops::ops::scan

@@ -9,7 +9,7 @@ bool fuses_types(Dtype x, Dtype result) {
   return x == result || (result == Dtype::kInt64 && !is_floating(x));
 }
 
-bool fuses_mask(const ScanCall& call) {
+bool fuses_mask(const Call& call) {
   if (call.mask_place == MaskPlace::kNone) return true;
   if (!call.mask || call.product != call.x) return false;
   if (call.mask_place == MaskPlace::kAfterScan && (!is_floating(*call.x) || call.x != call.result))
@@ -19,11 +19,11 @@ bool fuses_mask(const ScanCall& call) {
 
 }  // namespace
 
-ScanRoute choose_route(const ScanCall& call) {
+Route choose_route(const Call& call) {
   if (!(call.on_cpu || call.gpu.has_kernels) || !call.result || is_byte(*call.result))
-    return ScanRoute::kStock;
+    return Route::kStock;
   const bool fused = call.x && fuses_types(*call.x, *call.result) && fuses_mask(call);
-  return fused ? ScanRoute::kFused : ScanRoute::kConvertFirst;
+  return fused ? Route::kFused : Route::kConvertFirst;
 }
 
 }  // namespace hotops::ops::scan

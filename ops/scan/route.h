@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "ops/common/gpu.h"
-#include "ops/scan/problem.h"
+#include "ops/scan/sum_problem.h"
 
 namespace hotops::ops::scan {
 
@@ -17,10 +17,10 @@ inline constexpr char kConvert[] = "hotops::scan/convert";
 inline constexpr char kStock[] = "hotops::scan/stock";
 }  // namespace routes
 
-enum class ScanRoute : uint8_t { kFused, kConvertFirst, kStock };
+enum class Route : uint8_t { kFused, kConvertFirst, kStock };
 
 /// A dtype is empty where the kernels have no name for it or cannot read the tensor.
-struct ScanCall {
+struct Call {
   bool on_cpu = true;
   Gpu gpu{};
   std::optional<Dtype> x{};
@@ -31,6 +31,6 @@ struct ScanCall {
   bool drop_masked = false;
 };
 
-ScanRoute choose_route(const ScanCall& call);
+Route choose_route(const Call& call);
 
 }  // namespace hotops::ops::scan

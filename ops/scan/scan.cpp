@@ -1,5 +1,6 @@
 #include "ops/scan/scan.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/native/TypeProperties.h>
 #include <ATen/ops/empty.h>
@@ -10,12 +11,13 @@
 #include "ops/common/device.h"
 #include "ops/common/route.h"
 #include "ops/common/tensors.h"
-#include "ops/scan/cpu/scan.h"
+#include "ops/scan/cpu/cumsum.h"
 #include "ops/scan/cuda/plan.h"
+#include "ops/scan/cuda/sum_footprint.h"
 #include "ops/scan/route.h"
 #include "ops/scan/stock.h"
 #if HOTOPS_WITH_CUDA
-#include "ops/scan/cuda/scan.h"
+#include "ops/scan/cuda/cumsum.h"
 #endif
 
 namespace hotops::ops::scan {
@@ -44,16 +46,16 @@ class Scan {
                                                                                       : summed);
 
     const bool together = x.device() == mask.device();
-    ScanCall call{.on_cpu = x.is_cpu(),
-                  .gpu = gpu_of(x.device()),
-                  .product = kernel_dtype(product),
-                  .result = kernel_dtype(dtype_),
-                  .mask_place = place,
-                  .drop_masked = options.drop_masked};
-    call.x = read(x, problem_.x);
-    if (place != MaskPlace::kNone && together) call.mask = read(mask, problem_.mask);
+    Call call{.on_cpu = x.is_cpu(),
+              .gpu = gpu_of(x.device()),
+              .product = kernel_dtype(product),
+              .result = kernel_dtype(dtype_),
+              .mask_place = place,
+              .drop_masked = options.drop_masked};
+    call.x = read(x, problem_.x());
+    if (place != MaskPlace::kNone && together) call.mask = read(mask, problem_.mask());
     route_ = choose_route(call);
-    if (route_ != ScanRoute::kFused) return;
+    if (route_ != Route::kFused) return;
 
     problem_.result_dtype = *call.result;
     problem_.mask_place = place;
@@ -61,17 +63,18 @@ class Scan {
     problem_.reverse = options.reverse;
     problem_.exclusive = options.exclusive;
     if (x.is_cpu()) return;
-    plan_ = cuda::plan_scan(problem_, call.gpu);
+    plan_ = cuda::make_plan(problem_, cuda::sum_footprint(problem_), call.gpu);
     // Without a mask beside the tile, some plan fits on every GPU.
-    if (plan_.shared_bytes + cuda::kScanStaticSharedBytes > call.gpu.shared_bytes)
-      route_ = ScanRoute::kConvertFirst;
+    if (!plan_.fits(call.gpu)) route_ = Route::kConvertFirst;
   }
 
-  ScanRoute route() const { return route_; }
+  Route route() const { return route_; }
 
   at::Tensor allocate() const {
-    at::Tensor result = at::empty(sizes_, x_.options().dtype(dtype_));
-    if (result.is_cpu()) ops::cpu::advise_huge_pages(result.mutable_data_ptr(), result.nbytes());
+    if (!x_.is_cpu()) return at::empty(sizes_, x_.options().dtype(dtype_));
+    // Unlike at::empty, this does not fill the result when deterministic algorithms are on.
+    at::Tensor result = at::detail::empty_cpu(sizes_, dtype_);
+    ops::cpu::advise_huge_pages(result.mutable_data_ptr(), result.nbytes());
     return result;
   }
 
@@ -83,10 +86,10 @@ class Scan {
   }
 
   at::Tensor run(at::Tensor result) {
-    problem_.result = result.mutable_data_ptr();
+    problem_.results[0] = result.mutable_data_ptr();
     if (result.is_cpu()) {
       HOTOPS_ROUTE(routes::kCpu);
-      cpu::scan(problem_);
+      cpu::cumsum(problem_);
     } else {
 #if HOTOPS_WITH_CUDA
       HOTOPS_ROUTE(routes::kCuda);
@@ -96,7 +99,7 @@ class Scan {
       if (plan_.scratch_bytes > 0)
         scratch = result.storage().allocator()->allocate(plan_.scratch_bytes);
       check_launch(
-          cuda::scan(problem_, plan_, gpu_of(device), scratch.get(), current_stream(device)),
+          cuda::cumsum(problem_, plan_, gpu_of(device), scratch.get(), current_stream(device)),
           routes::kCuda);
 #endif
     }
@@ -104,11 +107,12 @@ class Scan {
   }
 
  private:
+  /// Sees the result as (outer, length, inner).
   void fold() {
     const auto dims = static_cast<int64_t>(sizes_.size());
     for (int64_t d = 0; d < dims; ++d)
       (d < dim_ ? problem_.outer : d == dim_ ? problem_.length : problem_.inner) *= sizes_[d];
-    // Lines that lie side by side in x are scanned so on the GPU, and turned as they are stored.
+    // If x is transposed, the GPU scans it in its own layout and transposes as it stores.
     problem_.turned = x_.is_cuda() && problem_.inner == 1 && dim_ > 0 && x_.dim() == dims &&
                       x_.stride(dim_) > 1 && x_.stride(dim_ - 1) == 1 && x_.size(dim_) > 1 &&
                       x_.size(dim_ - 1) > 1;
@@ -131,25 +135,25 @@ class Scan {
   at::DimVector sizes_;
   int64_t dim_ = 0;
   c10::ScalarType dtype_ = c10::kFloat;
-  ScanRoute route_ = ScanRoute::kStock;
-  ScanProblem problem_;
-  cuda::ScanPlan plan_;
+  Route route_ = Route::kStock;
+  SumProblem problem_;
+  cuda::Plan plan_;
 };
 
 /// With `is_temporary`, x may become the result.
 at::Tensor unmasked(const at::Tensor& x, bool is_temporary, int64_t dim,
                     const ScanOptions& options) {
   Scan scan(x, x, MaskPlace::kNone, dim, options);
-  if (scan.route() == ScanRoute::kFused)
+  if (scan.route() == Route::kFused)
     return scan.run(is_temporary ? scan.reuse_or_allocate() : scan.allocate());
-  if (scan.route() == ScanRoute::kConvertFirst) {
+  if (scan.route() == Route::kConvertFirst) {
     HOTOPS_ROUTE(routes::kConvert);
     const at::Tensor converted = scan.allocate().copy_(x);
     ScanOptions same_dtype = options;
     same_dtype.dtype = converted.scalar_type();
     return Scan(converted, converted, MaskPlace::kNone, dim, same_dtype).run(converted);
   }
-  HOTOPS_ROUTE(routes::kStock);
+  HOTOPS_STOCK_ROUTE(routes::kStock, stock_reason({&x}));
   return stock::cumsum(x, dim, options);
 }
 
@@ -162,14 +166,14 @@ at::Tensor cumsum(const at::Tensor& x, int64_t dim, const ScanOptions& options) 
 at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                          const ScanOptions& options) {
   Scan scan(x, mask, MaskPlace::kBeforeScan, dim, options);
-  if (scan.route() == ScanRoute::kFused) return scan.run(scan.allocate());
-  if (scan.route() == ScanRoute::kStock) {
-    HOTOPS_ROUTE(routes::kStock);
+  if (scan.route() == Route::kFused) return scan.run(scan.allocate());
+  if (scan.route() == Route::kStock) {
+    HOTOPS_STOCK_ROUTE(routes::kStock, stock_reason({&x, &mask}));
     return stock::masked_cumsum(x, mask, dim, options);
   }
   if (!options.drop_masked) {  // A product does not say which of its factors is the mask.
     Scan swapped(mask, x, MaskPlace::kBeforeScan, dim, options);
-    if (swapped.route() == ScanRoute::kFused) return swapped.run(swapped.allocate());
+    if (swapped.route() == Route::kFused) return swapped.run(swapped.allocate());
   }
   HOTOPS_ROUTE(routes::kConvert);
   return unmasked(stock::apply_mask(x, mask, options.drop_masked), /*is_temporary=*/true, dim,
@@ -179,7 +183,7 @@ at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t di
 at::Tensor cumsum_then_mask(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                             const ScanOptions& options) {
   Scan scan(x, mask, MaskPlace::kAfterScan, dim, options);
-  if (scan.route() == ScanRoute::kFused) return scan.run(scan.allocate());
+  if (scan.route() == Route::kFused) return scan.run(scan.allocate());
   return stock::apply_mask(cumsum(x, dim, options), mask, options.drop_masked).contiguous();
 }
 

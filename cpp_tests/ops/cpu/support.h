@@ -164,25 +164,4 @@ class Array {
   std::vector<uint8_t> bytes_;
 };
 
-/// Calls `f(index, first)` for each element in the order of the scan; `first` starts a line.
-inline void in_scan_order(const ScanProblem& p, const std::function<void(int64_t, bool)>& f) {
-  for (int64_t line = 0; line < p.outer * p.inner; ++line) {
-    for (int64_t step = 0; step < p.length; ++step) {
-      const int64_t row = p.reverse ? p.length - 1 - step : step;
-      f((line / p.inner * p.length + row) * p.inner + line % p.inner, step == 0);
-    }
-  }
-}
-
-inline std::string describe(const ScanProblem& p) {
-  const auto layout = [](const Operand& operand) {
-    return ::testing::PrintToString(
-        std::tuple(static_cast<int>(operand.dtype), operand.dims, operand.sizes, operand.strides));
-  };
-  return ::testing::PrintToString(std::tuple(p.outer, p.length, p.inner)) + " x " + layout(p.x) +
-         " mask " + layout(p.mask) + " place " + std::to_string(static_cast<int>(p.mask_place)) +
-         (p.drop_masked ? " drop" : "") + (p.reverse ? " reverse" : "") +
-         (p.exclusive ? " exclusive" : "");
-}
-
 }  // namespace hotops::ops::cpu

@@ -7,7 +7,9 @@
 
 namespace hotops::ops::gate::cpu {
 
-HOTOPS_BUILD_SUITE(CpuGate, ChooseGateKernel, gate_kernel);
+using namespace ops::cpu;
+
+HOTOPS_BUILD_SUITE(CpuGate, ChooseKernel, gate_kernel);
 
 namespace {
 
@@ -16,7 +18,7 @@ constexpr Gate kGates[] = {kSwish, kSwishBackward, kSwiglu, kSwigluBackward};
 
 std::vector<Array> gated(const Build& build, Gate which, const std::vector<Array>& inputs,
                          int64_t count, double beta = 1) {
-  GateProblem problem{.gate = which, .count = count, .beta = beta, .inputs = {}};
+  Problem problem{.gate = which, .count = count, .beta = beta, .inputs = {}};
   std::vector<Array> results(result_count(which), Array(inputs[0].operand().dtype, count));
   for (int i = 0; i < input_count(which); ++i) problem.inputs[i] = inputs[i].operand();
   for (int i = 0; i < result_count(which); ++i) problem.results[i] = results[i].as();

@@ -1,4 +1,4 @@
-#include "ops/scan/cpu/scan.h"
+#include "ops/scan/cpu/cumsum.h"
 
 #include <limits>
 
@@ -6,7 +6,9 @@
 
 namespace hotops::ops::scan::cpu {
 
-HOTOPS_BUILD_SUITE(CpuScan, ChooseScanStages, sum_stages);
+using namespace ops::cpu;
+
+HOTOPS_BUILD_SUITE(CpuScan, ChooseSumStages, sum_stages);
 
 namespace {
 
@@ -19,27 +21,47 @@ constexpr Shape kThreadedShapes[] = {{1, 130001, 1}, {3, 40001, 1},  {1, 60001, 
                                      {1, 4099, 33},  {1, 130, 1001}, {1, 9, 17001}, {1201, 33, 3},
                                      {61, 2049, 1},  {1, 1030, 2051}};
 
-ScanProblem shaped(const Shape& shape, unsigned direction = 0) {
-  ScanProblem problem;
+SumProblem shaped(const Shape& shape, unsigned direction = 0) {
+  SumProblem problem;
   std::tie(problem.outer, problem.length, problem.inner) = std::tuple_cat(shape);
   problem.reverse = (direction & 1) != 0;
   problem.exclusive = (direction & 2) != 0;
   return problem;
 }
 
-int64_t count_of(const ScanProblem& p) { return p.outer * p.length * p.inner; }
+/// Calls `f(index, first)` for each element in the order of the scan; `first` starts a line.
+void in_scan_order(const SumProblem& p, const std::function<void(int64_t, bool)>& f) {
+  for (int64_t line = 0; line < p.outer * p.inner; ++line) {
+    for (int64_t step = 0; step < p.length; ++step) {
+      const int64_t row = p.reverse ? p.length - 1 - step : step;
+      f((line / p.inner * p.length + row) * p.inner + line % p.inner, step == 0);
+    }
+  }
+}
 
-Array scanned(const Build& build, ScanProblem problem, const Array& x,
-              const Array* mask = nullptr) {
+std::string describe(const SumProblem& p) {
+  const auto layout = [](const Operand& operand) {
+    return ::testing::PrintToString(
+        std::tuple(static_cast<int>(operand.dtype), operand.dims, operand.sizes, operand.strides));
+  };
+  return ::testing::PrintToString(std::tuple(p.outer, p.length, p.inner)) + " x " + layout(p.x()) +
+         " mask " + layout(p.mask()) + " place " + std::to_string(static_cast<int>(p.mask_place)) +
+         (p.drop_masked ? " drop" : "") + (p.reverse ? " reverse" : "") +
+         (p.exclusive ? " exclusive" : "");
+}
+
+int64_t count_of(const SumProblem& p) { return p.outer * p.length * p.inner; }
+
+Array scanned(const Build& build, SumProblem problem, const Array& x, const Array* mask = nullptr) {
   Array result(problem.result_dtype, count_of(problem));
-  problem.x = x.operand();
-  if (mask != nullptr) problem.mask = mask->operand();
-  problem.result = result.as();
-  scan(problem, build.choose);
+  problem.x() = x.operand();
+  if (mask != nullptr) problem.mask() = mask->operand();
+  problem.results[0] = result.as();
+  cumsum(problem, build.choose);
   return result;
 }
 
-std::vector<double> reference(const ScanProblem& p, const Array& x, const Array& mask) {
+std::vector<double> reference(const SumProblem& p, const Array& x, const Array& mask) {
   const auto masked = [&](double value, MaskPlace place, int64_t i) {
     if (p.mask_place != place) return value;
     return !p.drop_masked ? value * mask[i] : mask[i] == 0 ? 0 : value;
@@ -55,9 +77,9 @@ std::vector<double> reference(const ScanProblem& p, const Array& x, const Array&
 }
 
 /// For inputs whose sums are exact in any order.
-void expect_exact(const Build& build, ScanProblem problem, const Array& x, const Array& mask) {
-  problem.x = x.operand();
-  problem.mask = mask.operand();
+void expect_exact(const Build& build, SumProblem problem, const Array& x, const Array& mask) {
+  problem.x() = x.operand();
+  problem.mask() = mask.operand();
   const Array result = scanned(build, problem, x, &mask);
   const std::vector<double> expected = reference(problem, x, mask);
   for (int64_t i = 0; i < count_of(problem); ++i) {
@@ -75,7 +97,7 @@ Array& fill_small(Array&& array, std::mt19937& random) {
 
 void expect_exact_on_dense_floats(const Build& build, const Shape& shape, std::mt19937& random) {
   for (unsigned direction = 0; direction < 4; ++direction) {
-    ScanProblem problem = shaped(shape, direction);
+    SumProblem problem = shaped(shape, direction);
     problem.mask_place = kBeforeScan;
     expect_exact(build, problem, fill_small({kFloat, count_of(problem)}, random),
                  fill_small({kBool, count_of(problem)}, random));
@@ -110,7 +132,7 @@ TEST_P(CpuScan, IsRightForEveryDtypeMaskAndLayout) {
       for (const MaskPlace place : {kNone, kBeforeScan, kAfterScan}) {
         if (place == kAfterScan && x_dtype < kHalf) continue;
         for (const Shape& shape : kShapes) {
-          ScanProblem problem = shaped(shape, random());
+          SumProblem problem = shaped(shape, random());
           problem.result_dtype = result_dtype;
           problem.mask_place = place;
           problem.drop_masked = random() % 2 == 0;
@@ -130,7 +152,7 @@ TEST_P(CpuScan, IsExactAndHasTheSameBitsOnAnyNumberOfThreads) {
   std::uniform_real_distribution<double> uniform;
   unsigned direction = 0;
   for (const Shape& shape : kThreadedShapes) {
-    ScanProblem problem = shaped(shape, direction++);
+    SumProblem problem = shaped(shape, direction++);
     problem.result_dtype = kDouble;  // Shows any change in the order of additions.
     SCOPED_TRACE(describe(problem));
     const Array x = Array(kDouble, count_of(problem)).fill([&] { return uniform(random); });
@@ -145,9 +167,9 @@ TEST_P(CpuScan, IsExactAndHasTheSameBitsOnAnyNumberOfThreads) {
       EXPECT_TRUE(scanned(GetParam(), problem, x).same_bits(alone)) << count << " threads";
 
       Array in_place = x;
-      problem.x = in_place.operand();
-      problem.result = in_place.as();
-      scan(problem, GetParam().choose);
+      problem.x() = in_place.operand();
+      problem.results[0] = in_place.as();
+      cumsum(problem, GetParam().choose);
       EXPECT_TRUE(in_place.same_bits(alone)) << count << " threads, in place";
     }
   }
@@ -163,7 +185,7 @@ TEST_P(CpuScan, SpreadsNanAndInfinityOnlyAlongTheirLine) {
   for (const Dtype dtype : kFloatingDtypes) {
     for (unsigned options = 0; options < 32; ++options) {
       for (const int64_t inner : {1, 2, 3}) {
-        ScanProblem problem = shaped({20, 11, inner}, options);
+        SumProblem problem = shaped({20, 11, inner}, options);
         problem.result_dtype = dtype;
         problem.drop_masked = (options & 4) != 0;
         problem.mask_place = (options & 8) != 0 ? kAfterScan : kBeforeScan;
@@ -179,7 +201,7 @@ TEST_P(CpuScan, SpreadsNanAndInfinityOnlyAlongTheirLine) {
 TEST_P(CpuScan, AccumulatesInDouble) {
   EXPECT_EQ(scanned(GetParam(), shaped({1, 3, 1}), Array(kFloat, {1e8, 1, -1e8}))[2], 1);
 
-  ScanProblem problem = shaped({1, 4096, 1});
+  SumProblem problem = shaped({1, 4096, 1});
   problem.result_dtype = kHalf;
   EXPECT_EQ(scanned(GetParam(), problem, Array(kHalf, std::vector(4096, 1.0)))[4095], 4096);
 }
@@ -189,7 +211,7 @@ TEST_P(CpuScan, DoesNotRoundAWeightedHalf) {
   const auto eight_bits = [&] { return static_cast<double>(128 + random() % 128) / 128; };
   for (const Dtype dtype : {kHalf, kBFloat16}) {
     for (const MaskPlace place : {kBeforeScan, kAfterScan}) {
-      ScanProblem problem = shaped({40, 50, 1});
+      SumProblem problem = shaped({40, 50, 1});
       problem.result_dtype = dtype;
       problem.mask_place = place;
       const Array mask = Array(dtype, 2000).fill(eight_bits);
@@ -203,7 +225,7 @@ TEST_P(CpuScan, RoundsEverySixteenBitNumberAndMidpointAsTorchDoes) {
   for (const Dtype dtype : {kHalf, kBFloat16}) {
     Array numbers(dtype, 1 << 16);
     std::iota(numbers.as<uint16_t>(), numbers.as<uint16_t>() + (1 << 16), 0);
-    ScanProblem problem = shaped({1 << 16, 1, 1});
+    SumProblem problem = shaped({1 << 16, 1, 1});
     problem.result_dtype = dtype;
     problem.mask_place = kAfterScan;
     for (const double factor : {1.0, 0.5, 1.5, 0.3}) {
@@ -214,7 +236,7 @@ TEST_P(CpuScan, RoundsEverySixteenBitNumberAndMidpointAsTorchDoes) {
 
 TEST_P(CpuScan, WrapsIntegersAsTheirOwnTypeDoes) {
   constexpr double kMax = std::numeric_limits<int32_t>::max();
-  ScanProblem problem = shaped({1, 2, 1});
+  SumProblem problem = shaped({1, 2, 1});
   problem.result_dtype = kInt32;
   EXPECT_EQ(scanned(GetParam(), problem, Array(kInt32, {kMax, 1.0}))[1], -kMax - 1);
 

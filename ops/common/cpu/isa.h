@@ -27,8 +27,10 @@ Isa chosen_isa();
 
 /// The build of such a function for an `Isa`.
 #ifdef __x86_64__
-#define HOTOPS_FOR_ISA(isa, name) \
-  ((isa) == Isa::kAvx512 ? avx512::name : (isa) == Isa::kAvx2 ? avx2::name : baseline::name)
+#define HOTOPS_FOR_ISA(isa, name)                           \
+  ((isa) == ::hotops::ops::cpu::Isa::kAvx512 ? avx512::name \
+   : (isa) == ::hotops::ops::cpu::Isa::kAvx2 ? avx2::name   \
+                                             : baseline::name)
 #else
 #define HOTOPS_FOR_ISA(isa, name) (static_cast<void>(isa), baseline::name)
 #endif

@@ -80,8 +80,7 @@ class Reader {
     const auto [first, left_in_row] = locate<T>(index);
     if (left_in_row < kSize) {
 #pragma unroll 1
-      for (int i = 0; i < kSize; ++i)
-        copy_item(shared + i, locate<T>(min(index + i, count_ - 1)).element);
+      for (int i = 0; i < kSize; ++i) copy_item(shared + i, min(index + i, count_ - 1));
     } else if (is_pack<Items>(first)) {
       __pipeline_memcpy_async(shared, first, sizeof(Items));
     } else if (strides_[0] == 0) {
@@ -91,8 +90,14 @@ class Reader {
           Items::of([&, first = first](int i) { return first[i * strides_[0]]; });
     } else {
 #pragma unroll
-      for (int i = 0; i < kSize; ++i) copy_item(shared + i, first + i * strides_[0]);
+      for (int i = 0; i < kSize; ++i) copy_from(shared + i, first + i * strides_[0]);
     }
+  }
+
+  /// The same for one item.
+  template <class T>
+  __device__ void copy_item(T* shared, int64_t index) const {
+    copy_from(shared, locate<T>(index).element);
   }
 
  private:
@@ -122,7 +127,7 @@ class Reader {
   }
 
   template <class T>
-  __device__ static void copy_item(T* shared, const T* item) {
+  __device__ static void copy_from(T* shared, const T* item) {
     if constexpr (sizeof(T) < 4) {
       *shared = *item;
     } else {

@@ -6,9 +6,9 @@
 namespace hotops::ops::gate::cpu {
 
 /// An element's result depends on its inputs and the instruction set alone.
-void gate(const GateProblem& problem);
+void gate(const Problem& problem);
 
 /// The same on a given build of the inner loops.
-void gate(const GateProblem& problem, ChooseGateKernel* choose);
+void gate(const Problem& problem, ChooseKernel* choose);
 
 }  // namespace hotops::ops::gate::cpu

@@ -8,6 +8,8 @@
 namespace hotops::ops::gate::cpu::HOTOPS_ISA {
 namespace {
 
+using ops::cpu::Upcoming;
+
 template <class C>
 class Swish {
  public:
@@ -22,7 +24,7 @@ class Swish {
   /// s + beta * x * s * (1 - s), for the sigmoid s.
   Vec<C> slope() const {
     const Vec<C> sigmoid = 1 / denominator_;
-    // exp * s is 1 - s without the cancellation, except that an infinite exp makes it NaN.
+    // exp * s is 1 - s without the cancellation. An infinite exp makes it NaN, where 1 is right.
     const Vec<C> product = exp_.fraction * exp_.power * sigmoid;
     const Vec<C> complement = product < 1 ? product : splat(C{1});
     return multiply_add(x_ * sigmoid * complement, splat(beta_), sigmoid);
@@ -36,7 +38,7 @@ class Swish {
 };
 
 template <class T, Gate kGate>
-[[gnu::flatten]] void run(const GateArrays& arrays, double beta) {
+[[gnu::flatten]] void run(const Arrays& arrays, double beta) {
   using C = Compute<T>;
   // The arithmetic is too long for the processor to run far enough ahead by itself.
   constexpr int64_t kAhead = 2048 / sizeof(T);
@@ -66,8 +68,8 @@ template <class T, Gate kGate>
 
 }  // namespace
 
-GateKernel* gate_kernel(Gate gate, Dtype dtype) {
-  return with_floating_type(dtype, [gate]<class T>(T) -> GateKernel* {
+Kernel* gate_kernel(Gate gate, Dtype dtype) {
+  return with_floating_type(dtype, [gate]<class T>(T) -> Kernel* {
     if (gate == Gate::kSwish) return run<T, Gate::kSwish>;
     if (gate == Gate::kSwishBackward) return run<T, Gate::kSwishBackward>;
     return gate == Gate::kSwiglu ? run<T, Gate::kSwiglu> : run<T, Gate::kSwigluBackward>;

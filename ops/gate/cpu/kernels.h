@@ -8,17 +8,15 @@
 
 namespace hotops::ops::gate::cpu {
 
-using namespace ops::cpu;
-
-struct GateArrays {
+struct Arrays {
   const void* inputs[3]{};
   void* results[2]{};
   int64_t count = 0;
 };
 
-using GateKernel = void(const GateArrays& arrays, double beta);
-using ChooseGateKernel = GateKernel*(Gate gate, Dtype dtype);
+using Kernel = void(const Arrays& arrays, double beta);
+using ChooseKernel = Kernel*(Gate gate, Dtype dtype);
 
-HOTOPS_DECLARE_PER_ISA(ChooseGateKernel, gate_kernel)
+HOTOPS_DECLARE_PER_ISA(ChooseKernel, gate_kernel)
 
 }  // namespace hotops::ops::gate::cpu

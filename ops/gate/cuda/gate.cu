@@ -39,7 +39,8 @@ __device__ void evaluate(const Real<T>* in, Real<T> beta, Real<T>* out) {
     out[0] = times_sigmoid<T>(x, z) * in[1];
   } else {
     const Real<T> sigmoid = times_sigmoid<T>(1, z);
-    const Real<T> slope = sigmoid * (1 + z * (1 - sigmoid));
+    // beta comes in last: z may overflow where x does not, and infinity times 0 is NaN.
+    const Real<T> slope = sigmoid + beta * (x * sigmoid * (1 - sigmoid));
     if constexpr (kGate == Gate::kSwishBackward) {
       out[0] = slope * in[1];
     } else {
@@ -97,7 +98,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class T, Gate kGate>
-cudaError_t launch(const GateProblem& problem, cudaStream_t stream) {
+cudaError_t launch(const Problem& problem, cudaStream_t stream) {
   Arguments<T, kGate> args;
   for (int k = 0; k < input_count(kGate); ++k) {
     args.inputs[k] = Reader(problem.inputs[k], problem.count);
@@ -114,7 +115,7 @@ cudaError_t launch(const GateProblem& problem, cudaStream_t stream) {
 }
 
 template <class T>
-cudaError_t launch(const GateProblem& problem, cudaStream_t stream) {
+cudaError_t launch(const Problem& problem, cudaStream_t stream) {
   switch (problem.gate) {
     case Gate::kSwish:
       return launch<T, Gate::kSwish>(problem, stream);
@@ -130,7 +131,7 @@ cudaError_t launch(const GateProblem& problem, cudaStream_t stream) {
 
 }  // namespace
 
-cudaError_t gate(const GateProblem& problem, cudaStream_t stream) {
+cudaError_t gate(const Problem& problem, cudaStream_t stream) {
   switch (problem.inputs[0].dtype) {
     case Dtype::kHalf:
       return launch<__half>(problem, stream);

@@ -7,6 +7,6 @@
 namespace hotops::ops::gate::cuda {
 
 /// One launch on `stream`.
-cudaError_t gate(const GateProblem& problem, cudaStream_t stream);
+cudaError_t gate(const Problem& problem, cudaStream_t stream);
 
 }  // namespace hotops::ops::gate::cuda

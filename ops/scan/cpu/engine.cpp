@@ -1,7 +1,7 @@
 // Divides a scan among threads.
 //
 // Each (length, inner) array is cut into strips of columns, and each strip into segments of a fixed
-// number of rows. A result is what the earlier segments' totals come to, in order, combined with a
+// number of rows. A running value is the earlier segments' totals, combined in order, and then a
 // scan that starts anew in its own segment. Threads take consecutive segments, and whole strips if
 // there are enough. Otherwise a first pass computes just the totals that a thread needs in order to
 // start inside a strip. Either way the same operations happen in the same order.
@@ -18,7 +18,10 @@
 namespace hotops::ops::scan::cpu {
 namespace {
 
-// Keeps the totals under 0.4% of a 16-bit result.
+using ops::cpu::on_threads;
+using ops::cpu::threads_for;
+
+// Keeps the totals under 0.4% of a 16-bit result, for each 8 bytes of a value.
 constexpr int64_t kSegmentRows = 1024;
 // A strip's running values stay in the second-level cache.
 constexpr int64_t kMaxStripWidth = 8192;
@@ -32,11 +35,11 @@ bool divides_evenly(int64_t items, int threads) {
   return 4 * ceil_div(items, threads) * threads <= 5 * items;
 }
 
-int64_t strip_width(const ScanProblem& problem, int threads) {
+int64_t strip_width(const Problem& problem, int threads) {
   int64_t strips = ceil_div(problem.inner, kMaxStripWidth);
   if (!divides_evenly(problem.outer * strips, threads)) {
     const int64_t multiple = threads / std::gcd(problem.outer, threads);
-    const int64_t even = ceil_div(strips, multiple) * multiple;
+    const int64_t even = round_up(strips, multiple);
     const bool few_segments = problem.outer * strips * problem.length < threads * kSegmentRows;
     if (few_segments || problem.inner / even >= kFastStripWidth) strips = even;
   }
@@ -44,9 +47,9 @@ int64_t strip_width(const ScanProblem& problem, int threads) {
 }
 
 /// Segments are numbered along each strip, strip after strip.
-class SegmentedScan {
+class SplitScan {
  public:
-  SegmentedScan(const ScanProblem& problem, const ScanStages& stages, int threads)
+  SplitScan(const Problem& problem, const Stages& stages, int threads)
       : problem_(problem),
         stages_(stages),
         threads_(threads),
@@ -86,7 +89,8 @@ class SegmentedScan {
     return totals_.data() + (number - number / segments_down_) * row_bytes_;
   }
 
-  /// Each share that ends inside a strip needs totals there, and all threads help with each.
+  /// Where a thread's share ends inside a strip, the next thread needs the totals of its segments
+  /// in that strip. All threads share the work of computing them.
   void compute_totals(int thread) const {
     Worker worker(problem_, stages_);
     const Values padded(row_bytes_);
@@ -122,8 +126,8 @@ class SegmentedScan {
     }
   }
 
-  const ScanProblem& problem_;
-  const ScanStages& stages_;
+  const Problem& problem_;
+  const Stages& stages_;
   int threads_;
   int64_t width_;
   int64_t row_bytes_;
@@ -136,10 +140,10 @@ class SegmentedScan {
 
 }  // namespace
 
-void run_scan(const ScanProblem& problem, const ScanStages& stages) {
+void run_scan(const Problem& problem, const Stages& stages) {
   const int64_t size = problem.length * problem.inner;
   const int threads = threads_for(problem.outer * size);
-  if (size > Worker::tile_size(stages)) return SegmentedScan(problem, stages, threads).run();
+  if (size > Worker::tile_size(stages)) return SplitScan(problem, stages, threads).run();
   on_threads(threads, [&](int thread) {
     Worker(problem, stages).scan_small(Range{0, problem.outer}.part(thread, threads));
   });

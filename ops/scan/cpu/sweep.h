@@ -1,14 +1,10 @@
-// The sweep stage, for any associative operation. An `Op` has:
-//
-//   Value                      one running value: a number, or a struct of 8 or 16 bytes
-//   Pack                       a `Vec` of 8-byte lanes, which holds as many values as fit
-//   identity()                 a pack of the value that changes nothing
-//   combine(earlier, later)    on packs; it need not be commutative
+// The sweep stage, for any associative operation.
 //
 // There are no partial vectors: a pack runs over the end of a row or line, and the work that
 // follows overwrites what it wrote there.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -22,8 +18,19 @@ using namespace ops::cpu::HOTOPS_ISA;
 
 static_assert(2 * kVectorBytes <= kValuePadding, "a vector of floats becomes two of doubles");
 
+template <class Op>
+concept Operation = requires(typename Op::Pack pack) {
+  // One running value: an 8-byte number, or a pair of them.
+  requires sizeof(typename Op::Value) == 8 || sizeof(typename Op::Value) == 16;
+  // A `Vec` of 8-byte lanes, which holds as many values as fit.
+  requires sizeof(pack) == kVectorBytes && sizeof(pack[0]) == 8;
+  { Op::identity() } -> std::same_as<typename Op::Pack>;
+  // combine(earlier, later) must be associative. It need not commute.
+  { Op::combine(pack, pack) } -> std::same_as<typename Op::Pack>;
+};
+
 /// Indices count in the direction of the scan. Only `place` and `shuffle` know which that is.
-template <class Op, bool kReverse, bool kExclusive>
+template <Operation Op, int kArrays, bool kReverse, bool kExclusive>
 class Sweeper {
   using Value = typename Op::Value;
   using Pack = typename Op::Pack;
@@ -50,8 +57,8 @@ class Sweeper {
         const Pack offset = get_or_identity(before_segment, column, width);
         Pack carry = get_or_identity(before_tile, column, width);
         for (int64_t row = 0, i = line + column; row < rows; ++row, i += width) {
-          for (const Upcoming& array : upcoming)
-            array.prefetch(place(line + row * pitch + column, extent));
+          for (int k = 0; k < kArrays; ++k)
+            upcoming[k].prefetch(place(line + row * pitch + column, extent));
           const Pack next = Op::combine(carry, get(in, i, size));
           put(out, i, size, Op::combine(offset, kExclusive ? carry : next));
           carry = next;
@@ -61,8 +68,8 @@ class Sweeper {
     }
   }
 
-  /// SIMD along the line, for rows of `kWidth` values, several of which fill a pack. A tile that
-  /// another continues holds whole packs.
+  /// SIMD along the line, for rows of `kWidth` values, several of which fill a pack. Only a line's
+  /// last tile may end in a partial pack, which would spoil the carry.
   template <int kWidth>
   [[gnu::flatten]] static void along(const Sweep& sweep) {
     const auto [in, out, lines, rows, width, before_segment, before_tile, after_tile, upcoming,
@@ -74,7 +81,7 @@ class Sweeper {
     for (int64_t line = 0; line < size; line += rows * kWidth) {
       carry = start;
       for (int64_t i = line; i < line + rows * kWidth; i += kValues) {
-        for (const Upcoming& array : upcoming) array.prefetch(place(i, size));
+        for (int k = 0; k < kArrays; ++k) upcoming[k].prefetch(place(i, size));
         const Pack prefixes = scan_pack<kWidth>(get(in, i, size));
         const Pack running = Op::combine(carry, prefixes);
         put(out, i, size,
@@ -133,25 +140,15 @@ class Sweeper {
   }
 };
 
-/// The stages that depend on the operation alone. The caller adds `load` and `store`.
-template <class Op>
-ScanStages combining_stages(const ScanProblem& problem) {
-  using Value = typename Op::Value;
-  using Pack = typename Op::Pack;
-  const auto choose = problem.reverse ? (problem.exclusive ? Sweeper<Op, true, true>::choose
-                                                           : Sweeper<Op, true, false>::choose)
-                                      : (problem.exclusive ? Sweeper<Op, false, true>::choose
-                                                           : Sweeper<Op, false, false>::choose);
-  ScanStages stages;
-  stages.value_size = sizeof(Value);
-  stages.sweep = choose(problem.inner);
-  stages.append = [](void* earlier, const void* later, int64_t count) {
-    for (int64_t i = 0; i < count; i += kLanes<Value>) {
-      Value* to = static_cast<Value*>(earlier) + i;
-      store(to, Op::combine(load<Pack>(to), load<Pack>(static_cast<const Value*>(later) + i)));
-    }
-  };
-  return stages;
+/// The sweep for a problem's width and direction. It prefetches the first `kArrays` upcoming ones.
+template <Operation Op, int kArrays>
+auto choose_sweep(const Problem& problem) {
+  const auto choose = problem.reverse
+                          ? (problem.exclusive ? Sweeper<Op, kArrays, true, true>::choose
+                                               : Sweeper<Op, kArrays, true, false>::choose)
+                          : (problem.exclusive ? Sweeper<Op, kArrays, false, true>::choose
+                                               : Sweeper<Op, kArrays, false, false>::choose);
+  return choose(problem.inner);
 }
 
 }  // namespace hotops::ops::scan::cpu::HOTOPS_ISA

@@ -1,8 +1,18 @@
 #include "ops/scan/cpu/worker.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace hotops::ops::scan::cpu {
+namespace {
+
+Operand initial_or_zeros(const Problem& problem) {
+  static constexpr uint64_t kZero = 0;
+  if (problem.initial.data != nullptr) return problem.initial;
+  return {.data = &kZero, .dtype = problem.result_dtype, .strides = {0}};
+}
+
+}  // namespace
 
 Values::Values(int64_t bytes) {
   constexpr size_t kCacheLine = 64;
@@ -12,8 +22,12 @@ Values::Values(int64_t bytes) {
   data_ = static_cast<std::byte*>(std::align(kCacheLine, 0, start, space)) + kValuePadding;
 }
 
-Worker::Worker(const ScanProblem& problem, const ScanStages& stages)
-    : problem_(problem), stages_(stages), x_(problem.x), mask_(problem.mask) {
+Worker::Worker(const Problem& problem, const Stages& stages)
+    : problem_(problem),
+      stages_(stages),
+      readers_{Reader(problem.operands[0]), Reader(problem.operands[1]),
+               Reader(problem.operands[2])},
+      initial_(initial_or_zeros(problem)) {
   static_assert(kTileBytes / sizeof(double) <= Reader::kCapacity);
 }
 
@@ -76,23 +90,75 @@ void Worker::run_tile(int64_t start, int64_t next, Sweep sweep, bool write) {
   const int64_t size = size_of(problem_.result_dtype);
   const int64_t ahead = lowest_index(next);
   sweep.pitch = inner;
-  sweep.upcoming[0] = x_.upcoming(ahead);
-  sweep.upcoming[1] = mask_.upcoming(ahead);
-  if (write) sweep.upcoming[2] = {problem_.result, size, ahead};
-  const auto mask_at = [&](MaskPlace place, int64_t index) {
-    return problem_.mask_place == place ? mask_.read(index, count) : nullptr;
-  };
+  for (int k = 0; k < stages_.operands; ++k) sweep.upcoming[k] = readers_[k].upcoming(ahead);
+  for (int k = 0; write && k < stages_.results; ++k)
+    sweep.upcoming[stages_.operands + k] = {problem_.results[k], size, ahead};
 
-  for (int64_t run = 0, index = first; run < runs; ++run, index += inner) {
-    stages_.load(x_.read(index, count), mask_at(MaskPlace::kBeforeScan, index), count,
-                 in + run * count * stages_.value_size);
+  for (int64_t run = 0, index = first; run < runs; ++run, index += inner)
+    stages_.lift(read(stages_.lifted, index, count), count, in + run * count * stages_.value_size);
+  if (stages_.start != nullptr && start / inner % problem_.length == 0) {
+    sweep_from_initial(first, sweep);
+  } else {
+    stages_.sweep(sweep);
   }
-  stages_.sweep(sweep);
   if (!write) return;
   for (int64_t run = 0, index = first; run < runs; ++run, index += inner) {
-    stages_.store(out + run * count * stages_.value_size, mask_at(MaskPlace::kAfterScan, index),
-                  count, static_cast<std::byte*>(problem_.result) + index * size);
+    Results results{};
+    for (int k = 0; k < stages_.results; ++k)
+      results[k] = static_cast<std::byte*>(problem_.results[k]) + index * size;
+    stages_.project(out + run * count * stages_.value_size, read(stages_.projected, index, count),
+                    count, results);
   }
+}
+
+// For a tile in which lines begin, whose lowest index is `first`. What each starts from is combined
+// into its first value, and so reaches the totals too.
+void Worker::sweep_from_initial(int64_t first, const Sweep& sweep) {
+  std::byte* in = in_ + kValuePadding;
+  std::byte* out = out_ + kValuePadding;
+  const int64_t row_bytes = sweep.width * stages_.value_size;
+  const auto first_row = [&](int64_t line) { return line * sweep.rows + place(0, 1, sweep.rows); };
+  const auto write_start = [&](int64_t row, std::byte* values) {
+    stages_.start(initial_.read(line_of(first + row * problem_.inner), sweep.width), sweep.width,
+                  values);
+  };
+  for (int64_t line = 0; line < sweep.lines; ++line) {
+    std::byte* values = in + first_row(line) * row_bytes;
+    write_start(first_row(line), out);  // `out` is free until the sweep.
+    stages_.append(out, values, sweep.width);
+    std::memcpy(values, out, row_bytes);
+  }
+  stages_.sweep(sweep);
+  for (int64_t line = 0; problem_.exclusive && line < sweep.lines; ++line)
+    write_start(first_row(line), out + first_row(line) * row_bytes);
+}
+
+Operands Worker::read(OperandSet which, int64_t index, int64_t count) {
+  Operands operands{};
+  for (int k = 0; k < kMaxOperands; ++k) {
+    if ((which >> k & 1) == 0) continue;
+    operands[k] = k == stages_.ahead ? read_ahead(index, count) : readers_[k].read(index, count);
+  }
+  return operands;
+}
+
+// Copies in pieces, each of which is all within the last row of its lines or all outside it.
+const void* Worker::read_ahead(int64_t index, int64_t count) {
+  const int64_t inner = problem_.inner;
+  const int64_t array = problem_.length * inner;
+  const int64_t boundary = problem_.reverse ? inner : array - inner;
+  const int64_t size = size_of(problem_.result_dtype);
+  for (int64_t done = 0, piece = 0; done < count; done += piece) {
+    const int64_t at = index + done;
+    const bool below = at % array < boundary;
+    piece = std::min(count - done, (below ? boundary : array) - at % array);
+    const void* source =
+        below == problem_.reverse
+            ? initial_.read(line_of(at), piece)
+            : readers_[stages_.ahead].read(problem_.reverse ? at - inner : at + inner, piece);
+    std::memcpy(ahead_ + done * size, source, piece * size);
+  }
+  return ahead_;
 }
 
 }  // namespace hotops::ops::scan::cpu

@@ -1,6 +1,7 @@
 // One thread's part of a scan.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -11,6 +12,9 @@
 #include "ops/scan/problem.h"
 
 namespace hotops::ops::scan::cpu {
+
+using ops::cpu::Range;
+using ops::cpu::Reader;
 
 /// An uninitialized array of values, with the padding that stages need.
 class Values {
@@ -23,7 +27,7 @@ class Values {
   std::byte* data_ = nullptr;
 };
 
-/// Up to `kSegmentRows` rows of a strip of columns. All positions count in the direction of the
+/// Some consecutive rows of a strip of columns. All positions count in the direction of the
 /// scan: a reverse scan is a forward scan of the whole result read backwards.
 struct Segment {
   int64_t start = 0;
@@ -33,10 +37,10 @@ struct Segment {
 
 class Worker {
  public:
-  Worker(const ScanProblem& problem, const ScanStages& stages);
+  Worker(const Problem& problem, const Stages& stages);
 
   /// How many values a tile holds.
-  static int64_t tile_size(const ScanStages& stages) { return kTileBytes / stages.value_size; }
+  static int64_t tile_size(const Stages& stages) { return kTileBytes / stages.value_size; }
 
   /// Scans a range of `outer`, where each (length, inner) array fits in a tile.
   void scan_small(Range range);
@@ -53,18 +57,27 @@ class Worker {
 
   void run_segment(const Segment& segment, const std::byte* before, std::byte* total, bool write);
   void run_tile(int64_t start, int64_t next, Sweep sweep, bool write);
+  void sweep_from_initial(int64_t first, const Sweep& sweep);
+  Operands read(OperandSet which, int64_t index, int64_t count);
+  const void* read_ahead(int64_t index, int64_t count);
+
+  /// The index in an (outer, inner) array of the line through an element.
+  int64_t line_of(int64_t index) const {
+    return index / (problem_.length * problem_.inner) * problem_.inner + index % problem_.inner;
+  }
 
   /// Where `count` values from `index` on start, in an array of `size`.
   int64_t place(int64_t index, int64_t count, int64_t size) const {
     return problem_.reverse ? size - index - count : index;
   }
 
-  const ScanProblem& problem_;
-  const ScanStages& stages_;
-  Reader x_;
-  Reader mask_;
+  const Problem& problem_;
+  const Stages& stages_;
+  std::array<Reader, kMaxOperands> readers_;
+  Reader initial_;
   alignas(64) std::byte in_[kTileBytes + 2 * kValuePadding];
   alignas(64) std::byte out_[kTileBytes + 2 * kValuePadding];
+  alignas(64) std::byte ahead_[kTileBytes];
 };
 
 }  // namespace hotops::ops::scan::cpu

@@ -1,58 +1,82 @@
-// Gives a tile the sum of all earlier tiles of its line, with the same bits on every run.
+// Gives a tile the total of all earlier tiles of its line, with the same bits on every run.
 //
-// Tiles post their sums as the leaves of a tree, and the last tile under a node posts that node's
-// sum. The digits of a tile's number then name the few nodes that cover everything before it. Which
-// nodes are added, and in what order, never depends on timing, and no sum is more than a few
-// additions deep. A tile waits only for tiles with lower numbers, which are running already.
+// Tiles post their totals in global memory as the leaves of a tree of fan-out 16, and the last tile
+// under a node posts that node's total. Written in base 16, a tile's number names the few nodes
+// that cover everything before it: tile 0x23 combines nodes 0 and 1 of level 1, and then leaves
+// 0x20 to 0x22. Which nodes are combined, and in what order, never depends on timing, and no sum is
+// more than a few additions deep. A tile waits only for tiles with lower numbers, which are running
+// already.
 #pragma once
 
 #include <cuda/atomic>
-#include <cuda/std/bit>
 
 #include <cstdint>
 #include <type_traits>
 
+#include "ops/common/cuda/pack.cuh"
+#include "ops/common/integers.h"
 #include "ops/scan/cuda/arguments.cuh"
 
 namespace hotops::ops::scan::cuda {
 
-/// A value that is its own ready flag, so that posting needs no fence and reading one round trip.
-/// The scratch starts as all ones, which no posted word ever is.
-template <class Value>
+/// A value in which each word is its own ready flag, so that posting needs no fence and reading one
+/// round trip. The scratch starts as all ones, which no posted word ever is. A float can spare that
+/// pattern, since it is one NaN of many. An integer cannot, and is posted as two half-empty words.
+template <Policy P>
 class Node {
-  static constexpr bool kFloating = std::is_floating_point_v<Value>;
-  static constexpr int kWords = kFloating ? 1 : 2;
-  static constexpr int kHalfBits = 4 * sizeof(Value);
-  using Word = std::conditional_t<sizeof(Value) == 4, uint32_t, uint64_t>;
+  using Value = typename P::Value;
+  using Word = std::conditional_t<sizeof(typename P::Field) == 4, uint32_t, uint64_t>;
   using Atomic = ::cuda::atomic_ref<Word, ::cuda::thread_scope_device>;
+  static constexpr bool kFloating = std::is_floating_point_v<typename P::Field>;
+  static constexpr int kFields = sizeof(Value) / sizeof(Word);
+  static constexpr int kWords = footprint_of<P>().node_bytes() / sizeof(Word);
+  static constexpr int kHalfBits = 4 * sizeof(Word);
   static constexpr Word kEmpty = ~Word{0};
+
+  struct Fields {
+    Word bits[kFields];
+  };
 
  public:
   __device__ void post(Value value) {
-    if constexpr (kFloating) {
-      // All ones is a NaN, and so is the word below it.
-      store(0, min(::cuda::std::bit_cast<Word>(value), kEmpty - 1));
-    } else {
-      store(0, value << kHalfBits >> kHalfBits);
-      store(1, value >> kHalfBits);
+    const auto fields = reinterpret<Fields>(value);
+#pragma unroll
+    for (int i = 0; i < kFields; ++i) {
+      if constexpr (kFloating) {
+        store(i, min(fields.bits[i], kEmpty - 1));  // That is a NaN too.
+      } else {
+        store(2 * i, fields.bits[i] << kHalfBits >> kHalfBits);
+        store(2 * i + 1, fields.bits[i] >> kHalfBits);
+      }
     }
   }
 
   __device__ Node peek() {
     Node copy;
+#pragma unroll
     for (int i = 0; i < kWords; ++i)
       copy.words_[i] = Atomic(words_[i]).load(::cuda::memory_order_relaxed);
     return copy;
   }
 
-  __device__ bool ready() const { return words_[0] != kEmpty && words_[kWords - 1] != kEmpty; }
+  __device__ bool ready() const {
+    bool all = true;
+#pragma unroll
+    for (const Word word : words_) all &= word != kEmpty;
+    return all;
+  }
 
   __device__ Value value() const {
-    if constexpr (kFloating) {
-      return ::cuda::std::bit_cast<Value>(words_[0]);
-    } else {
-      return words_[0] | words_[1] << kHalfBits;
+    Fields fields;
+#pragma unroll
+    for (int i = 0; i < kFields; ++i) {
+      if constexpr (kFloating) {
+        fields.bits[i] = words_[i];
+      } else {
+        fields.bits[i] = words_[2 * i] | words_[2 * i + 1] << kHalfBits;
+      }
     }
+    return reinterpret<Value>(fields);
   }
 
  private:
@@ -64,83 +88,90 @@ class Node {
 };
 
 /// One column's view of the tree of one span and strip. All threads of the block call it together.
-template <class Op>
+template <Policy P>
 class LookBack {
-  using Value = typename Op::Value;
+  using Value = typename P::Value;
   static constexpr int kFanOut = 1 << kFanOutBits;
-  static constexpr int kMaxReaders = 16;  ///< Per column. More would only lengthen the final sum.
-  static constexpr int kBatch = 4;        ///< Nodes that a reader asks for at once.
+  /// Threads that share the reading of a column's nodes. More would only lengthen the final sum.
+  static constexpr int kMaxReaders = 16;
+  /// Nodes that a reader asks for at once, as far as registers allow.
+  static constexpr int kBatch = sizeof(Node<P>) <= 16 ? 4 : 2;
   static constexpr int kPollNanoseconds = 50;
 
  public:
   /// `partials` is shared memory for one value per thread.
-  __device__ LookBack(const ScanArguments& args, int64_t chain, uint32_t tile, int group,
-                      int column, Value* partials)
+  __device__ LookBack(const Geometry& args, int64_t chain, uint32_t tile, int group, int column,
+                      Value* partials)
       : nodes_(args.scratch + kCounterBytes +
-               chain * args.plan.nodes_per_chain * args.plan.node_pitch +
-               column * sizeof(Node<Value>)),
+               chain * args.plan.nodes_per_chain * args.plan.node_pitch + column * sizeof(Node<P>)),
         node_pitch_(args.plan.node_pitch),
         partials_(partials + column),
         width_(args.plan.width),
-        readers_(min(static_cast<int>(args.width.divide(kScanThreads).quotient), kMaxReaders)),
+        readers_(min(static_cast<int>(args.width.divide(kThreads).quotient), kMaxReaders)),
         group_(group),
         tile_(tile),
         last_tile_(args.tiles_per_span.value - 1) {}
 
-  /// Posts `total`, the tile's own sum, and returns the sum of the tiles before it.
+  /// Posts `total`, the tile's own, and returns the total of the tiles before it.
   __device__ Value exchange(Value total) const {
-    Value before = Op::identity();
+    Value before = P::identity();
     int level = 0;
-    // A node is posted before anything above it is awaited, or nodes would wait for one another.
+    // Climbs while this tile is the last under its ancestor. Each node is posted before anything
+    // higher up is awaited, or nodes would wait for one another.
     for (;; ++level) {
       if (group_ == 0 && tile_ != last_tile_)
-        node(level, index(level)).post(Op::combine(before, total));
-      if (index(level) % kFanOut != kFanOut - 1) break;
-      before = Op::combine(elder_siblings(level, 1), before);
+        node(level, ancestor(level)).post(P::combine(before, total));
+      if (ancestor(level) % kFanOut != kFanOut - 1) break;
+      before = P::combine(left_siblings(level, 1), before);
     }
-    const int levels = (32 - __clz(static_cast<int>(index(level))) + kFanOutBits - 1) / kFanOutBits;
-    return levels == 0 ? before : Op::combine(elder_siblings(level, levels), before);
+    const int levels = ceil_div<int>(32 - __clz(static_cast<int>(ancestor(level))), kFanOutBits);
+    return levels == 0 ? before : P::combine(left_siblings(level, levels), before);
   }
 
  private:
-  __device__ uint32_t index(int level) const { return tile_ >> (level * kFanOutBits); }
+  /// The index of the node above this tile, within its level. Level 0 is the tiles themselves.
+  __device__ uint32_t ancestor(int level) const { return tile_ >> (level * kFanOutBits); }
 
-  __device__ Node<Value>& node(int level, uint32_t index) const {
+  /// Levels lie one after another, each without its last node, which nothing reads.
+  __device__ Node<P>& node(int level, uint32_t index) const {
 #pragma unroll 1
     for (int below = 0; below < level; ++below) index += last_tile_ >> (below * kFanOutBits);
-    return *reinterpret_cast<Node<Value>*>(nodes_ + int64_t{index} * node_pitch_);
+    return *reinterpret_cast<Node<P>*>(nodes_ + int64_t{index} * node_pitch_);
   }
 
-  /// The sum of the nodes left of the tile's ancestors on `levels` levels from `lowest` up.
-  __device__ Value elder_siblings(int lowest, int levels) const {
+  /// The total of the left siblings of the tile's ancestors, on `levels` levels from `lowest` up.
+  ///
+  /// Each level has kFanOut slots for them, of which the last are empty. Higher nodes cover earlier
+  /// tiles, so the slots are numbered from the highest level down, which is the order of the scan.
+  /// Each reader combines a range of slots, and then every thread combines the readers' totals.
+  __device__ Value left_siblings(int lowest, int levels) const {
     if (group_ < readers_) {
-      // Seats run over the levels from the top, so they are in the order of the scan.
-      const int seats = levels * kFanOut;
-      const int share = (seats + readers_ - 1) / readers_;
-      const int end = min((group_ + 1) * share, seats);
-      Value sum = Op::identity();
+      const int slots = levels * kFanOut;
+      const int share = ceil_div<int>(slots, readers_);
+      const int end = min((group_ + 1) * share, slots);
+      Value total = P::identity();
 #pragma unroll 1
       for (int first = group_ * share; first < end; first += kBatch) {
-        Node<Value>* sources[kBatch];
+        Node<P>* sources[kBatch];
 #pragma unroll
         for (int b = 0; b < kBatch; ++b)
           sources[b] = first + b < end ? sibling(lowest + levels - 1, first + b) : nullptr;
-        sum = Op::combine(sum, await_sum(sources));
+        total = P::combine(total, await_total(sources));
       }
-      partials_[group_ * width_] = sum;
+      partials_[group_ * width_] = total;
     }
     __syncthreads();
-    Value sum = Op::identity();
+    Value total = P::identity();
 #pragma unroll 4
     for (int reader = 0; reader < readers_; ++reader)
-      sum = Op::combine(sum, partials_[reader * width_]);
+      total = P::combine(total, partials_[reader * width_]);
     __syncthreads();
-    return sum;
+    return total;
   }
 
   /// Skips the sources that are null. Those that are not ready are asked for again all at once.
-  __device__ Value await_sum(Node<Value>* const (&sources)[kBatch]) const {
-    Node<Value> copies[kBatch];
+  __device__ Value await_total(Node<P>* const (&sources)[kBatch]) const {
+    Node<P> copies[kBatch];
     while (true) {
       bool ready = true;
 #pragma unroll
@@ -152,18 +183,19 @@ class LookBack {
       if (ready) break;
       __nanosleep(kPollNanoseconds);
     }
-    Value sum = Op::identity();
+    Value total = P::identity();
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
-      if (sources[b]) sum = Op::combine(sum, copies[b].value());
+      if (sources[b]) total = P::combine(total, copies[b].value());
     }
-    return sum;
+    return total;
   }
 
-  __device__ Node<Value>* sibling(int top, uint32_t seat) const {
-    const int level = top - static_cast<int>(seat / kFanOut);
-    const uint32_t rank = index(level) % kFanOut;
-    return seat % kFanOut < rank ? &node(level, index(level) - rank + seat % kFanOut) : nullptr;
+  /// The node in `slot`, counted from level `top` down, or null if the slot is empty.
+  __device__ Node<P>* sibling(int top, uint32_t slot) const {
+    const int level = top - static_cast<int>(slot / kFanOut);
+    const uint32_t rank = ancestor(level) % kFanOut;
+    return slot % kFanOut < rank ? &node(level, ancestor(level) - rank + slot % kFanOut) : nullptr;
   }
 
   char* nodes_;

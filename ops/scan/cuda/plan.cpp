@@ -14,7 +14,7 @@ constexpr int kWarpColumns = 32;
 constexpr int kMinColumnsWidth = 64;
 /// Tiles through which a block may carry. Each adds a rounding.
 constexpr int kMaxOwnedTiles = 64;
-/// Tiles to which a span of several lines may grow, in search of a full last tile.
+/// The most tiles in a span of several lines. With more, less of the last one may go unused.
 constexpr int kMaxSharedTiles = 4;
 /// Nodes that share a sector of L2 make its writers and its pollers queue behind one another.
 constexpr int kNodeAlignment = 32;
@@ -23,85 +23,71 @@ constexpr int kNodeAlignment = 32;
 // full, passes one tile through each resident block.
 constexpr double kLoneTile = 0.45;       ///< A tile on an idle chip.
 constexpr double kChainedFactor = 1.15;  ///< Waiting for the tiles before.
-constexpr double kChainedStart = 0.5;    ///< The memset, and a first wave that waits all at once.
-constexpr double kAlignedRowBytes = 20;  ///< What cutting a row into strips costs, as traffic.
+constexpr double kChainedStart = 0.5;    ///< The memset, and the first wave's look-back.
+constexpr double kAlignedRowBytes = 20;  ///< The cost of each row of a strip, in bytes moved.
 constexpr double kUnalignedRowBytes = 170;
 /// For a plan that breaks a limit: it is chosen only if all do.
 constexpr double kLastResort = 1000;
 
 class Planner {
  public:
-  Planner(const ScanProblem& problem, const Gpu& gpu)
+  Planner(const Problem& problem, const Footprint& footprint, const Gpu& gpu)
       : problem_(problem),
-        resident_blocks_(kScanBlocksPerSm * gpu.sm_count),
-        shared_limit_(gpu.shared_bytes - kScanStaticSharedBytes),
-        result_bytes_(size_of(problem.result_dtype)),
-        pack_(row_alignment(result_bytes_)),
-        staged_bytes_(weighs_halves() ? 4 : result_bytes_),
-        run_(run_length(staged_bytes_)) {}
+        footprint_(footprint),
+        gpu_(gpu),
+        pack_(footprint.row_alignment()),
+        run_(footprint.run_length()) {}
 
-  ScanPlan choose() {
+  Plan choose() {
     if (problem_.inner >= kWarpColumns && problem_.length * kMinColumnsWidth <= capacity())
       return columns();
-    if (problem_.inner <= kScanThreads) consider_width(problem_.inner);
-    // Strips as wide as each number of groups allows, down to 8 columns.
+    if (problem_.inner <= kThreads) consider_width(problem_.inner);
+    // The widest strips that leave each column so many threads, down to 8 columns.
     for (const int groups : {1, 2, 3, 4, 5, 6, 8, 10, 16, 21, 32}) {
-      const int64_t width = kScanThreads / groups / pack_ * pack_;
+      const int64_t width = kThreads / groups / pack_ * pack_;
       if (width < problem_.inner) consider_width(width);
     }
     return best_;
   }
 
  private:
-  /// A 16-bit element times a weight is not exact in 16 bits, so it waits in fp32.
-  bool weighs_halves() const {
-    return result_bytes_ == 2 && problem_.mask_place != MaskPlace::kNone &&
-           problem_.mask.dtype != Dtype::kBool;
-  }
+  int64_t capacity() const { return int64_t{kThreads} * run_; }
 
-  int64_t capacity() const { return int64_t{kScanThreads} * run_; }
-
-  /// Floats mark an empty node with a NaN pattern. Integers have none to spare, and take two words.
-  int node_bytes() const {
-    return std::max(result_bytes_, 4) * (is_floating(problem_.result_dtype) ? 1 : 2);
-  }
-
-  ScanPlan columns() const {
+  Plan columns() const {
     const int64_t room = capacity() / problem_.length;
     if (problem_.inner <= room) {
       const int64_t rows = std::min(room / problem_.inner, problem_.outer) * problem_.length;
-      return cut(ScanRegime::kColumns, problem_.inner, rows, rows);
+      return cut(Regime::kColumns, problem_.inner, rows, rows);
     }
     const int64_t strips = ceil_div(problem_.inner, room / pack_ * pack_);
     const int64_t width = round_up(ceil_div(problem_.inner, strips), pack_);
-    return cut(ScanRegime::kColumns, width, problem_.length, problem_.length);
+    return cut(Regime::kColumns, width, problem_.length, problem_.length);
   }
 
   void consider_width(int64_t width) {
-    const int64_t tile_rows = kScanThreads / width * run_;
+    const int64_t tile_rows = kThreads / width * run_;
     if (problem_.length <= kMaxOwnedTiles * tile_rows)
-      consider(cut(ScanRegime::kOwned, width, tile_rows, problem_.length));
+      consider(cut(Regime::kOwned, width, tile_rows, problem_.length));
     for (int tiles = 1; tiles <= kMaxSharedTiles; ++tiles) {
       const int64_t lines = std::min(tiles * tile_rows / problem_.length, problem_.outer);
-      if (lines > 1) consider(cut(ScanRegime::kOwned, width, tile_rows, lines * problem_.length));
+      if (lines > 1) consider(cut(Regime::kOwned, width, tile_rows, lines * problem_.length));
     }
     if (problem_.length > tile_rows)
-      consider(cut(ScanRegime::kChained, width, tile_rows, problem_.length));
+      consider(cut(Regime::kChained, width, tile_rows, problem_.length));
   }
 
-  /// A later plan, which has narrower strips or longer spans, must be clearly better.
-  void consider(const ScanPlan& plan) {
-    const double waves =
-        cost(plan) * (plan.shared_bytes <= shared_limit_ ? 1 : kLastResort * kLastResort);
+  /// Plans come with ever narrower strips and longer spans, and must win by 3% to replace the best.
+  void consider(const Plan& plan) {
+    const double waves = cost(plan) * (plan.fits(gpu_) ? 1 : kLastResort * kLastResort);
     if (waves >= 0.97 * best_cost_) return;
     best_ = plan;
     best_cost_ = waves;
   }
 
-  ScanPlan cut(ScanRegime regime, int64_t width, int64_t tile_rows, int64_t span_rows) const {
-    ScanPlan plan;
+  Plan cut(Regime regime, int64_t width, int64_t tile_rows, int64_t span_rows) const {
+    Plan plan;
     plan.regime = regime;
-    plan.staged_bytes = staged_bytes_;
+    plan.footprint = footprint_;
     plan.width = static_cast<int>(width);
     plan.tile_rows = static_cast<int>(tile_rows);
     plan.strips = ceil_div(problem_.inner, width);
@@ -113,36 +99,38 @@ class Planner {
     const int64_t skew = plan.strips == 1 ? 0 : problem_.inner % pack_;
     plan.pitch = static_cast<int>(skew == 0 ? width : width + pack_ + skew);
     lay_out_shared_memory(plan);
-    if (regime == ScanRegime::kChained) {
+    if (regime == Regime::kChained) {
       for (int64_t nodes = plan.tiles_per_span - 1; nodes > 0; nodes >>= kFanOutBits)
         plan.nodes_per_chain += nodes;
-      plan.node_pitch = static_cast<int>(round_up(width * node_bytes(), kNodeAlignment));
+      plan.node_pitch = static_cast<int>(round_up(width * footprint_.node_bytes(), kNodeAlignment));
       plan.scratch_bytes =
           kCounterBytes + plan.spans * plan.strips * plan.nodes_per_chain * plan.node_pitch;
     }
     return plan;
   }
 
-  void lay_out_shared_memory(ScanPlan& plan) const {
+  void lay_out_shared_memory(Plan& plan) const {
     const auto elements =
         static_cast<int>(round_up(plan.tile_rows * plan.pitch + kTileAlignment, 32));
-    plan.shared_bytes = elements * staged_bytes_;
-    plan.input_offset = plan.shared_bytes - elements * size_of(problem_.x.dtype);
-    if (problem_.mask_place != MaskPlace::kNone) {
-      plan.mask_offset = plan.shared_bytes;
-      plan.shared_bytes += elements * size_of(problem_.mask.dtype);
+    for (int k = 0; k < kMaxOperands; ++k) {
+      const int loaded = footprint_.input_bytes[k];
+      if (loaded == 0) continue;
+      plan.shared_bytes += elements * std::max(loaded, footprint_.staged_bytes[k]);
+      plan.input_offsets[k] = plan.shared_bytes - elements * loaded;
     }
   }
 
-  double cost(const ScanPlan& plan) const {
+  double cost(const Plan& plan) const {
     const double row_bytes = plan.strips == 1           ? 0
                              : plan.pitch == plan.width ? kAlignedRowBytes
                                                         : kUnalignedRowBytes;
-    const double tile = 1 + row_bytes / (plan.width * result_bytes_);
-    const double waves = static_cast<double>(plan.blocks()) / resident_blocks_;
-    if (plan.regime == ScanRegime::kChained) {
-      // Nodes grow with the width, and narrow strips always keep them under 1% of a large result.
-      const int64_t bytes = problem_.outer * problem_.length * problem_.inner * result_bytes_;
+    const double tile = 1 + row_bytes / (plan.width * footprint_.result_bytes);
+    const double waves =
+        static_cast<double>(plan.blocks()) / (footprint_.blocks_per_sm() * gpu_.sm_count);
+    if (plan.regime == Regime::kChained) {
+      // Scratch is to stay under 1% of the result. It grows with the width of the strips.
+      const int64_t bytes =
+          problem_.outer * problem_.length * problem_.inner * footprint_.result_bytes;
       const double penalty = plan.scratch_bytes * 100 < bytes ? 1 : kLastResort;
       return penalty * (kChainedStart + tile * kChainedFactor * std::max(waves, kLoneTile));
     }
@@ -152,21 +140,19 @@ class Planner {
            (full + std::max(waves - full, kLoneTile));
   }
 
-  const ScanProblem& problem_;
-  int resident_blocks_;
-  int shared_limit_;
-  int result_bytes_;
+  const Problem& problem_;
+  Footprint footprint_;
+  Gpu gpu_;
   int pack_;
-  int staged_bytes_;
   int run_;
-  ScanPlan best_;
+  Plan best_;
   double best_cost_ = INFINITY;
 };
 
 }  // namespace
 
-ScanPlan plan_scan(const ScanProblem& problem, const Gpu& gpu) {
-  return Planner(problem, gpu).choose();
+Plan make_plan(const Problem& problem, const Footprint& footprint, const Gpu& gpu) {
+  return Planner(problem, footprint, gpu).choose();
 }
 
 }  // namespace hotops::ops::scan::cuda

@@ -1,95 +1,66 @@
-// Moves a tile into shared memory and out again, applying the mask on one of the two ways.
+// Moves a tile's operands into shared memory, and its results out again.
 //
-// Loads are asynchronous and need no registers, so the whole tile is in flight at once. They take
-// the neighbours in the first and last pack along; only stores trim the ends.
+// Loads are asynchronous and need no registers, so the whole tile is in flight at once. They move
+// whole aligned packs, even where those reach past the tile's edges; only stores trim the ends.
 #pragma once
 
 #include <cuda_pipeline_primitives.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
 #include "ops/common/cuda/warp.cuh"
+#include "ops/scan/cuda/arrays.cuh"
 #include "ops/scan/cuda/bulk.cuh"
 #include "ops/scan/cuda/tile.cuh"
 
 namespace hotops::ops::scan::cuda {
 
-/// All threads of the block call each function together.
-template <class Policy>
-class Staging {
-  using In = typename Policy::In;
-  using Mask = typename Policy::Mask;
-  using Staged = typename Policy::Staged;
-  using Out = typename Policy::Out;
-  static constexpr int kSectorBytes = 32;
-  static constexpr bool kWidens = !std::is_same_v<In, Staged>;
+/// The elements of type T that one thread moves at once, under policy P.
+template <class P, class T>
+inline constexpr int kPackSize =
+    std::min<int>(footprint_of<P>().row_alignment(), kPackBytes / sizeof(T));
 
-  template <class T>
-  static constexpr int kPackSize = sizeof(T) == 8 ? 2 : row_alignment(sizeof(Out));
+/// All threads of the block call each function together.
+template <Policy P>
+class Staging {
+  using Result = typename P::Result;
+  static constexpr int kSectorBytes = 32;
 
  public:
-  __device__ Staging(const Tile& tile, char* shared)
-      : tile_(tile), args_(tile.args), shared_(shared) {}
-
-  __device__ Staged* staged() const { return reinterpret_cast<Staged*>(shared_); }
+  __device__ Staging(const Arguments<P>& args, const Tile& tile, const Arrays<P>& arrays)
+      : args_(args), tile_(tile), arrays_(arrays) {}
 
   __device__ void load(bulk::Loads& loads) const {
-    start_load(args_.x, input(), loads);
-    if (args_.mask_place != MaskPlace::kNone) start_load(args_.mask, mask(), loads);
+    for_each_index<kCount<typename P::Inputs>>([&](auto index) {
+      constexpr int k = decltype(index)::value;
+      if constexpr (reads_ahead<P>(k)) {
+        start_load_ahead(args_.operands[k], arrays_.template input<k>());
+      } else if (args_.has_operand(k)) {
+        start_load(args_.operands[k], arrays_.template input<k>(), loads);
+      }
+    });
     __pipeline_commit();
     __pipeline_wait_prior(0);
     if (threadIdx.x == 0) loads.await();
     __syncthreads();
-    if (args_.mask_place == MaskPlace::kBeforeScan) {
-      apply_mask(input());
-    } else if constexpr (kWidens) {
-      convert(input(), [](const auto& x, const auto&) { return Policy::stage(x); });
-    }
+    if constexpr (Converts<P>) args_.policy.before_scan(tile_, arrays_);
   }
 
   /// Comes after `bulk::fence` and a barrier.
   __device__ void store() const {
-    if constexpr (Policy::kMasksAfter) {
-      if (args_.mask_place == MaskPlace::kAfterScan) apply_mask(staged());
-    }
-    constexpr int kSize = kPackSize<Out>;
-    Out* const result = static_cast<Out*>(args_.result);
-    const auto store_one = [&](int64_t index, int place) {
-      result[index] = static_cast<Out>(staged()[place]);
-    };
-    if (args_.turned) return tile_.for_each_turned_element<kSectorBytes / sizeof(Out)>(store_one);
-    tile_.for_each_loose_element<kSize>(store_one);
-    if (bulk::kAvailable && std::is_same_v<Staged, Out> && tile_.contiguous()) {
-      const int head = -tile_.origin & (kSize - 1);
-      const int count = (tile_.segment_length() - head) & -kSize;
-      if (threadIdx.x == 0 && count > 0)
-        bulk::store(result + tile_.base + head, staged() + tile_.origin + head,
-                    count * sizeof(Out));
-      return;
-    }
-    tile_.for_each_pack<kSize, true>([&](int64_t index, int place) {
-      const auto sums = pack_at<kSize>(staged() + place);
-      Pack<Out, kSize>::of([&](int i) { return static_cast<Out>(sums[i]); }).write(result + index);
+    if constexpr (Converts<P>) args_.policy.after_scan(tile_, arrays_);
+    for_each_index<kCount<Projected<P>>>([&](auto index) {
+      constexpr int k = decltype(index)::value;
+      store_result(args_.results[k], arrays_.template staged<k>());
     });
   }
 
  private:
-  __device__ In* input() const {
-    return reinterpret_cast<In*>(shared_ + (kWidens ? args_.plan.input_offset : 0));
-  }
-  __device__ Mask* mask() const {
-    return reinterpret_cast<Mask*>(shared_ + args_.plan.mask_offset);
-  }
-
-  template <int kSize, class T>
-  __device__ static Pack<T, kSize>& pack_at(T* first) {
-    return *reinterpret_cast<Pack<T, kSize>*>(first);
-  }
-
   template <class T>
   __device__ void start_load(const Reader& reader, T* shared, bulk::Loads& loads) const {
-    constexpr int kSize = kPackSize<T>;
+    constexpr int kSize = kPackSize<P, T>;
     const auto copy_packs = [&](auto size) {
       tile_.for_each_pack<size, false>([&, size](int64_t index, int place) {
         __pipeline_memcpy_async(shared + place, reader.dense<T>(index), size * sizeof(T));
@@ -123,16 +94,16 @@ class Staging {
   /// row, and then its whole warp writes it out.
   template <class T>
   __device__ void fill_rows(const Reader& reader, T* shared) const {
-    constexpr int kSize = kPackSize<T>;
-    constexpr int kWarps = kScanThreads / kWarpSize;
+    constexpr int kSize = kPackSize<P, T>;
+    constexpr int kWarps = kThreads / kWarpSize;
     const int lane = threadIdx.x % kWarpSize;
 #pragma unroll 1
-    for (int first = threadIdx.x / kWarpSize; first < tile_.rows; first += kScanThreads) {
+    for (int first = threadIdx.x / kWarpSize; first < tile_.rows; first += kThreads) {
       const T item =
           reader.item<T>(tile_.base + min(first + lane * kWarps, tile_.rows - 1) * args_.inner);
       const auto mine = Pack<T, kSize>::of([&](int) { return item; }).word(0);
 #pragma unroll 1
-      for (int row = first; row < min(first + kScanThreads, tile_.rows); row += kWarps) {
+      for (int row = first; row < min(first + kThreads, tile_.rows); row += kWarps) {
         const auto word = __shfl_sync(kAllLanes, mine, (row - first) / kWarps);
         const int start = tile_.origin + row * args_.plan.pitch;
 #pragma unroll 1
@@ -144,59 +115,51 @@ class Staging {
     }
   }
 
-  template <class T>
-  __device__ void apply_mask(T* source) const {
-    if (args_.drop_masked) {
-      convert(source, [](const auto& x, const auto& mask) { return Policy::drop(x, mask); });
-    } else {
-      convert(source, [](const auto& x, const auto& mask) { return Policy::weigh(x, mask); });
-    }
-  }
-
-  /// Any byte but 0 is a true bool, and counts as 1.
-  template <class T, int kSize>
-  __device__ static Pack<T, kSize> as_values(const Pack<T, kSize>& pack, bool is_bool) {
-    if (sizeof(T) > 1 || !is_bool) return pack;
-    return Pack<T, kSize>::of_words([&](int i) { return __vsetne4(pack.word(i), 0); });
-  }
-
-  /// Makes staged packs from packs of `source` and of the mask, gaps between rows and all.
-  template <class T, class Function>
-  __device__ void convert(T* source, const Function& function) const {
-    constexpr int kSize = kPackSize<Staged>;
-    constexpr int kStride = kScanThreads * kSize;
-    constexpr int kBatch = 3;  // A full tile is a little over eight strides.
-    const int end = tile_.origin + tile_.rows * args_.plan.pitch;
-#pragma unroll 1
-    for (int first = tile_.origin & -kSize; first < end; first += kBatch * kStride) {
-      const auto place = [&](int b) {
-        return first + b * kStride + static_cast<int>(threadIdx.x) * kSize;
-      };
-      Pack<T, kSize> x[kBatch] = {};
-      Pack<Mask, kSize> masks[kBatch] = {};
-#pragma unroll
-      for (int b = 0; b < kBatch; ++b) {
-        if (place(b) >= end) continue;
-        x[b] = pack_at<kSize>(source + place(b));
-        masks[b] = pack_at<kSize>(mask() + place(b));
+  /// Gives each place the next element of its line, or the line's `initial` at its end.
+  __device__ void start_load_ahead(const Reader& reader, Result* shared) const {
+    const int64_t last_step = args_.reverse ? 0 : args_.length.value - 1;
+    const int64_t ahead = args_.reverse ? -args_.inner : args_.inner;
+    tile_.for_each_element<1>([&](const Tile::Element& element) {
+      if (element.step == last_step) {
+        shared[element.place] = args_.initial(element.line);
+      } else {
+        reader.copy_item(shared + element.place, element.index + ahead);
       }
-      // A narrow x lies in the top of the staged tile, which overwrites it from below as it is
-      // read.
-      if constexpr (sizeof(T) < sizeof(Staged)) __syncthreads();
-#pragma unroll
-      for (int b = 0; b < kBatch; ++b) {
-        if (place(b) < end)
-          pack_at<kSize>(staged() + place(b)) =
-              function(as_values(x[b], args_.x_is_bool), as_values(masks[b], args_.mask_is_bool));
-      }
-    }
-    if (args_.mask_place == MaskPlace::kAfterScan) bulk::fence();
-    __syncthreads();
+    });
   }
 
+  template <class Staged>
+  __device__ void store_result(Result* result, Staged* staged) const {
+    constexpr int kSize = kPackSize<P, Result>;
+    const auto store_one = [&](int64_t index, int place) {
+      result[index] = static_cast<Result>(staged[place]);
+    };
+    if (args_.turned) {  // Threads on neighbouring rows fill a sector of the result.
+      return tile_.for_each_element<kSectorBytes / sizeof(Result)>(
+          [&](const Tile::Element& element) {
+            store_one(element.line * args_.length.value + element.step, element.place);
+          });
+    }
+    tile_.for_each_loose_element<kSize>(store_one);
+    if (bulk::kAvailable && std::is_same_v<Staged, Result> && tile_.contiguous()) {
+      const int head = -tile_.origin & (kSize - 1);
+      const int count = (tile_.segment_length() - head) & -kSize;
+      if (threadIdx.x == 0 && count > 0)
+        bulk::store(result + tile_.base + head, staged + tile_.origin + head,
+                    count * sizeof(Result));
+      return;
+    }
+    tile_.for_each_pack<kSize, true>([&](int64_t index, int place) {
+      const auto items = pack_at<kSize>(staged + place);
+      Pack<Result, kSize>::of([&](int i) {
+        return static_cast<Result>(items[i]);
+      }).write(result + index);
+    });
+  }
+
+  const Arguments<P>& args_;
   const Tile& tile_;
-  const ScanArguments& args_;
-  char* shared_;
+  const Arrays<P>& arrays_;
 };
 
 }  // namespace hotops::ops::scan::cuda

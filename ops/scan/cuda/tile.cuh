@@ -7,15 +7,23 @@
 
 #include <cstdint>
 
+#include "ops/common/integers.h"
 #include "ops/scan/cuda/arguments.cuh"
 
 namespace hotops::ops::scan::cuda {
 
 struct Tile {
+  struct Element {
+    int64_t index;  ///< In the result.
+    int64_t line;   ///< In an (outer, inner) array.
+    int64_t step;   ///< Along `length`, whatever the direction of the scan.
+    int place;      ///< In shared memory.
+  };
+
   /// Tiles of a span are numbered in the order of the scan. Past its end they have no rows.
-  __device__ Tile(const ScanArguments& args, uint32_t span, uint32_t strip, uint32_t number)
+  __device__ Tile(const Geometry& args, uint32_t span, uint32_t strip, uint32_t number)
       : args(args) {
-    const ScanPlan& plan = args.plan;
+    const Plan& plan = args.plan;
     const int64_t span_begin = span * plan.span_rows;
     const int64_t done = int64_t{number} * plan.tile_rows;
     const int64_t left = min(plan.span_rows, args.rows - span_begin) - done;
@@ -23,7 +31,7 @@ struct Tile {
     rows = static_cast<int>(max(min(left, int64_t{plan.tile_rows}), int64_t{0}));
     columns = static_cast<int>(min(args.inner - first_column, int64_t{plan.width}));
     base = (span_begin + (args.reverse ? left - rows : done)) * args.inner + first_column;
-    // Unused rows come last in the order of the scan, so that threads need not stop short of them.
+    // Unused rows come last in the order of the scan, where scanning them does no harm.
     const int lead = args.reverse ? (plan.tile_rows - rows) * plan.pitch : 0;
     origin = lead + static_cast<int>((base - lead) & (kTileAlignment - 1));
   }
@@ -32,7 +40,7 @@ struct Tile {
   __device__ int segments() const { return contiguous() ? 1 : rows; }
   __device__ int segment_length() const { return contiguous() ? rows * columns : columns; }
 
-  /// Whether `reader` holds the tile, and the packs that its ends cut, just as the result does.
+  /// Whether `reader` is laid out as the result is, up to the end of the tile's last pack.
   __device__ bool lies_densely_in(const Reader& reader) const {
     return reader.dense_until((base + (rows - 1) * args.inner + columns + kTileAlignment - 1) &
                               -kTileAlignment);
@@ -45,8 +53,18 @@ struct Tile {
   }
   __device__ int step() const { return args.reverse ? -args.plan.pitch : args.plan.pitch; }
 
-  /// Deals out to the threads the aligned packs that hold elements of the tile: all of them, or
-  /// with kWhole only those that hold nothing else. Calls function(index in the result, place).
+  /// The line through `row`, counted in the order of the scan, and `column`.
+  __device__ int64_t line(int row, int column) const {
+    const int64_t first_row = base / args.inner;
+    const int64_t outer =
+        args.length.divide(first_row + (args.reverse ? rows - 1 - row : row)).quotient;
+    return base + (outer - first_row) * args.inner + column;
+  }
+
+  // The threads of the block share the calls that each of the following makes.
+
+  /// Calls function(index in the result, place) for each aligned pack that holds elements of the
+  /// tile, or with kWhole for each that holds nothing else.
   template <int kSize, bool kWhole, class Function>
   __device__ void for_each_pack(const Function& function) const {
     const int end = segment_length() - (kWhole ? kSize - 1 : 0);
@@ -56,14 +74,14 @@ struct Tile {
     if (contiguous()) {
 #pragma unroll 1
       for (int offset = first_offset(origin) + threadIdx.x * kSize; offset < end;
-           offset += kScanThreads * kSize) {
+           offset += kThreads * kSize) {
         function(base + offset, origin + offset);
       }
       return;
     }
     const Divisor<uint32_t>& packs = args.packs_per_row(kSize);
 #pragma unroll 1
-    for (uint32_t number = threadIdx.x; number < rows * packs.value; number += kScanThreads) {
+    for (uint32_t number = threadIdx.x; number < rows * packs.value; number += kThreads) {
       const auto [row, pack] = packs.divide(number);
       const int start = origin + static_cast<int>(row) * args.plan.pitch;
       const int offset = first_offset(start) + static_cast<int>(pack) * kSize;
@@ -76,7 +94,7 @@ struct Tile {
   __device__ void for_each_pack_down_rows(const Function& function) const {
     const int count = rows * ((columns + 2 * kSize - 2) / kSize);
 #pragma unroll 1
-    for (int number = threadIdx.x; number < count; number += kScanThreads) {
+    for (int number = threadIdx.x; number < count; number += kThreads) {
       const int row = number % rows;
       const int start = origin + row * args.plan.pitch;
       const int offset = number / rows * kSize - (start & (kSize - 1));
@@ -86,33 +104,33 @@ struct Tile {
     }
   }
 
-  /// Deals out every element, with its index in a result whose last two dims have changed places.
-  /// Each kRun threads take neighbouring rows, which are neighbours there.
+  /// Calls function(element) for every element. Each kRun threads take neighbouring rows.
   template <int kRun, class Function>
-  __device__ void for_each_turned_element(const Function& function) const {
+  __device__ void for_each_element(const Function& function) const {
     const int64_t first_row = base / args.inner;
     const int64_t first_column = base - first_row * args.inner;
-    const int count = (rows + kRun - 1) / kRun * args.plan.width;
+    const int count = ceil_div<int>(rows, kRun) * args.plan.width;
 #pragma unroll 1
-    for (int number = threadIdx.x / kRun; number < count; number += kScanThreads / kRun) {
+    for (int number = threadIdx.x / kRun; number < count; number += kThreads / kRun) {
       const auto [run, column] = args.width.divide(number);
       const int row = static_cast<int>(run * kRun + threadIdx.x % kRun);
       if (row >= rows || column >= columns) continue;
-      const auto [line, step] = args.turned_length.divide(first_row + row);
-      const int64_t turned_line = line * args.inner + first_column + column;
-      function(turned_line * args.turned_length.value + step,
-               origin + row * args.plan.pitch + column);
+      const auto [outer, step] = args.length.divide(first_row + row);
+      function(Element{.index = base + row * args.inner + column,
+                       .line = static_cast<int64_t>(outer * args.inner + first_column + column),
+                       .step = static_cast<int64_t>(step),
+                       .place = static_cast<int>(origin + row * args.plan.pitch + column)});
     }
   }
 
-  /// Deals out the elements at the segments' ends that no whole pack holds.
+  /// Calls function(index, place) for the elements at the segments' ends that no whole pack holds.
   template <int kSize, class Function>
   __device__ void for_each_loose_element(const Function& function) const {
     const int length = segment_length();
     if (((origin | length) & (kSize - 1)) == 0 && (contiguous() || args.plan.pitch % kSize == 0))
       return;
 #pragma unroll 1
-    for (int segment = threadIdx.x / kSize; segment < segments(); segment += kScanThreads / kSize) {
+    for (int segment = threadIdx.x / kSize; segment < segments(); segment += kThreads / kSize) {
       const int start = origin + segment * args.plan.pitch;
       const int head = min(-start & (kSize - 1), length);
       const int tail = head + ((length - head) & -kSize);
@@ -123,7 +141,7 @@ struct Tile {
     }
   }
 
-  const ScanArguments& args;
+  const Geometry& args;
   int64_t base;  ///< The result's index of the first element.
   int origin;    ///< That element's place in shared memory.
   int rows;
