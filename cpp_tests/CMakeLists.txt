@@ -11,6 +11,10 @@ function(hotops_add_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
+add_test(NAME cuda_choices
+         COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/mock_toolkit" -P
+                 "${PROJECT_SOURCE_DIR}/cmake/tests/cuda_choices.cmake")
+
 add_subdirectory(ops)
 add_subdirectory(registration)
 add_subdirectory(graphs)
