@@ -281,3 +281,36 @@ def test_inspect_shows_what_would_be_rewritten_and_what_was(optimize, hotops):
     assert "swish after a product" in before
     assert "swish after a product" not in after
     assert re.search(r"\d+\.\d+\.\d+.*linear", after)
+
+
+def test_a_gate_on_a_sparse_tensor_is_differentiated_as_before(optimize):
+    class SparseGate(nn.Module):
+        def forward(self, gate, up):
+            return F.silu(gate) * up
+
+    model = torch.jit.script(SparseGate())
+    fast, _ = optimize(model)
+    assert calls(fast) == {"swiglu": 1}
+    gate, up = torch.randn(3, 4, requires_grad=True), torch.randn(3, 4).relu().to_sparse()
+    for inputs in [(gate, up), (gate, up.clone().requires_grad_())]:
+        leaves = [x for x in inputs if x.requires_grad]
+        ours, stock = (
+            torch.autograd.grad(m(*inputs).to_dense().sum(), leaves) for m in (fast, model)
+        )
+        assert_close([g.to_dense() for g in ours], [g.to_dense() for g in stock])
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_written_out_gelu_keeps_infinity(optimize, mode):
+    class WrittenOut(nn.Linear):
+        def forward(self, x):
+            p = F.linear(x, self.weight, self.bias)
+            return p * 0.5 * (1.0 + torch.erf(p / 1.4142135623730951))
+
+    model = torch.jit.script(WrittenOut(1, 64))
+    fast, _ = optimize(model)
+    assert "aten::erf" not in str(fast.inlined_graph)
+    x = torch.tensor([[torch.inf], [1.0], [-torch.inf]])
+    with mode():
+        assert model(x).isposinf().any()
+        assert_close(fast(x), model(x), equal_nan=True)

@@ -9,8 +9,9 @@ Activation parse_activation(std::string_view name) {
   if (name == "swish") return Activation::kSwish;
   if (name == "relu") return Activation::kRelu;
   if (name == "gelu") return Activation::kGelu;
+  if (name == "gelu_erf") return Activation::kGeluErf;
   TORCH_CHECK_VALUE(name == "gelu_tanh", "hotops: unknown activation '", name,
-                    "'; expected none, swish, relu, gelu or gelu_tanh");
+                    "'; expected none, swish, relu, gelu, gelu_tanh or gelu_erf");
   return Activation::kGeluTanh;
 }
 

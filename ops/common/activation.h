@@ -5,7 +5,9 @@
 
 namespace hotops::ops {
 
-enum class Activation : uint8_t { kNone, kSwish, kRelu, kGelu, kGeluTanh };
+/// kGeluErf is GELU written out with `erf`. It differs from kGelu only at +infinity, for which
+/// stock's `gelu` gives NaN on some CPUs.
+enum class Activation : uint8_t { kNone, kSwish, kRelu, kGelu, kGeluTanh, kGeluErf };
 
 /// Raises ValueError for a name that the schemas do not list.
 Activation parse_activation(std::string_view name);

@@ -42,13 +42,11 @@ Layout Layout::contiguous(c10::IntArrayRef sizes) {
 
 std::optional<c10::DimVector> product_sizes(c10::IntArrayRef a, c10::IntArrayRef b) {
   if (size_at(a, 1) != size_at(b, 2)) return std::nullopt;
-  c10::DimVector sizes(a.size() > b.size() ? a : b);
-  sizes[sizes.size() - 1] = size_at(b, 1);
-  sizes[sizes.size() - 2] = size_at(a, 2);
-  for (size_t back = 3; back <= sizes.size(); ++back) {
+  c10::DimVector sizes{size_at(a, 2), size_at(b, 1)};
+  for (size_t back = 3; back <= std::max(a.size(), b.size()); ++back) {
     const auto [less, more] = std::minmax({size_at(a, back), size_at(b, back)});
     if (less != more && less != 1) return std::nullopt;
-    sizes[sizes.size() - back] = more;
+    sizes.insert(sizes.begin(), more);
   }
   return sizes;
 }

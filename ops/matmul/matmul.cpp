@@ -4,6 +4,7 @@
 #include <ATen/ExpandUtils.h>
 
 #include <cstdlib>
+#include <limits>
 #include <string_view>
 
 #include "ops/common/device.h"
@@ -62,9 +63,16 @@ std::variant<HopperRoute, StockReason> route_of(const at::Tensor& a, const at::T
   return choose_route({layout_of(a), layout_of(b), gpu, allows_tf32(), tensor_cores_setting()});
 }
 
-/// Stock's swish is two passes, and slower than the `silu` that a model may have had in its place.
+bool is_below_infinity_on_cpu(const at::Tensor& x) {
+  return x.is_cpu() && is_plain(x) && x.is_floating_point() && x.numel() > 0 &&
+         x.amax().item<double>() < std::numeric_limits<double>::infinity();
+}
+
+/// The stock expressions of swish and the written-out GELU take several passes, and these fewer.
 at::Tensor activate(const at::Tensor& x, Activation activation) {
-  return activation == Activation::kSwish ? gate::swish(x, 1.0) : stock::activate(x, activation);
+  if (activation == Activation::kSwish) return gate::swish(x, 1.0);
+  const bool is_gelu = activation == Activation::kGeluErf && is_below_infinity_on_cpu(x);
+  return stock::activate(x, is_gelu ? Activation::kGelu : activation);
 }
 
 /// As `run_on_hopper`, for any bias.

@@ -3,6 +3,8 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/linear.h>
 
+#include <numbers>
+
 #include "ops/gate/stock.h"
 
 namespace hotops::ops::matmul::stock {
@@ -17,6 +19,10 @@ at::Tensor activate(const at::Tensor& x, Activation activation) {
       return at::gelu(x);
     case Activation::kGeluTanh:
       return at::gelu(x, "tanh");
+    case Activation::kGeluErf:
+      // On a GPU, `gelu` is this very formula in one kernel.
+      if (x.is_cuda() && x.is_floating_point()) return at::gelu(x);
+      return x.mul(0.5).mul(x.div(std::numbers::sqrt2).erf().add(1));
     case Activation::kNone:
       break;
   }

@@ -83,7 +83,8 @@ TEST_P(Scan, FusesEveryListedDtypeAndMask) {
       for (const auto mask_dtype : {c10::kBool, dtype == c10::kBool ? dtype : c10::kByte, dtype}) {
         expect_exact(x, whole_numbers(shape, mask_dtype, device()), nth_options(++n));
       }
-      const at::Tensor plain = by_routes(fused(device()), [&] { return cumsum(x, 1, {}); });
+      const at::Tensor plain =
+          by_routes(fused(device()), [&] { return cumsum(x, 1, ScanOptions{}); });
       EXPECT_TRUE(same(
           plain, exact(stock::masked_cumsum, x, at::ones({}, device()), {}).to(plain.dtype())));
       if (dtype == c10::kInt) expect_exact(x, x.gt(0), {.dtype = c10::kInt});
@@ -139,7 +140,7 @@ TEST_P(Scan, ConvertsRareCombinationsFirst) {
   const at::Tensor x = whole_numbers({5, 3000}, c10::kShort, device());
   const at::Tensor weights = whole_numbers({3000}, c10::kHalf, device());
   const Routes converted{routes::kConvert, fused(device())[0]};
-  EXPECT_TRUE(same(by_routes(converted, [&] { return cumsum(x, 1, {}); }), x.cumsum(1)));
+  EXPECT_TRUE(same(by_routes(converted, [&] { return cumsum(x, 1, ScanOptions{}); }), x.cumsum(1)));
   const at::Tensor bf16 = x.to(c10::kBFloat16);
   EXPECT_TRUE(same(by_routes(converted, [&] { return masked_cumsum(bf16, weights, 1, {}); }),
                    (bf16 * weights).cumsum(1)));
@@ -161,7 +162,7 @@ TEST_P(Scan, SaysWhyItGoesToStock) {
 TEST(CpuScans, WriteTheirResultOnlyOnceWhenAlgorithmsAreDeterministic) {
   const at::Tensor x = at::ones({100});
   EXPECT_TRUE(fills_when_deterministic([&] { x.cumsum(0); }));
-  EXPECT_FALSE(fills_when_deterministic([&] { cumsum(x, 0, {}); }));
+  EXPECT_FALSE(fills_when_deterministic([&] { cumsum(x, 0, ScanOptions{}); }));
 }
 
 TEST_P(Scan, IntegerProductsWrapBeforeTheyWiden) {
@@ -175,7 +176,7 @@ TEST_P(Scan, CountsAnyTrueByteAsOne) {
   const at::Tensor bytes = floats({255, 0, 2}, device()).to(c10::kByte).repeat({50});
   const at::Tensor mask = bytes.view(c10::kBool);
   const at::Tensor counts = bytes.ne(0).cumsum(0);
-  EXPECT_TRUE(same(cumsum(mask, 0, {}), counts));
+  EXPECT_TRUE(same(cumsum(mask, 0, ScanOptions{}), counts));
   for (const auto dtype : {c10::kHalf, c10::kFloat, c10::kLong}) {
     for (const bool drop : {false, true}) {
       EXPECT_TRUE(same(masked_cumsum(mask.new_ones({150}, dtype), mask, 0, {.drop_masked = drop}),
@@ -226,22 +227,26 @@ TEST_P(Scan, DimRefersToTheBroadcastShape) {
 
 TEST_P(Scan, HandlesEmptyAndZeroDimInputAndBadArguments) {
   const at::Tensor empty = at::ones({3, 0}, device());
-  EXPECT_TRUE(same(cumsum(empty, 1, {}), empty));
+  EXPECT_TRUE(same(cumsum(empty, 1, ScanOptions{}), empty));
   const at::Tensor scalar = at::ones({}, device());
-  EXPECT_TRUE(same(cumsum(scalar, 0, {}), scalar));
+  EXPECT_TRUE(same(cumsum(scalar, 0, ScanOptions{}), scalar));
   EXPECT_TRUE(same(cumsum(scalar, -1, {.exclusive = true}), scalar * 0));
-  EXPECT_THROW(cumsum(at::ones({2, 2}, device()), 2, {}), c10::IndexError);
-  EXPECT_THROW(masked_cumsum(at::ones({2}, device()), at::ones({3}, device()), 0, {}), c10::Error);
+  EXPECT_THROW(cumsum(at::ones({2, 2}, device()), 2, ScanOptions{}), c10::IndexError);
+  EXPECT_THROW(masked_cumsum(at::ones({2}, device()), at::ones({3}, device()), 0, ScanOptions{}),
+               c10::Error);
   if (device().is_cuda()) {
-    EXPECT_THROW(masked_cumsum(at::ones({2}, device()), at::ones({2}), 0, {}), c10::Error);
-    EXPECT_THROW(masked_cumsum(at::ones({2}), at::ones({2}, device()), 0, {}), c10::Error);
+    EXPECT_THROW(masked_cumsum(at::ones({2}, device()), at::ones({2}), 0, ScanOptions{}),
+                 c10::Error);
+    EXPECT_THROW(masked_cumsum(at::ones({2}), at::ones({2}, device()), 0, ScanOptions{}),
+                 c10::Error);
   }
 }
 
 TEST_P(Scan, AccumulatesWiderThanItStores) {
-  EXPECT_EQ(cumsum(at::ones({4096}, device()).to(c10::kHalf), 0, {})[-1].item<float>(), 4096);
+  EXPECT_EQ(cumsum(at::ones({4096}, device()).to(c10::kHalf), 0, ScanOptions{})[-1].item<float>(),
+            4096);
   if (device().is_cpu()) {
-    EXPECT_EQ(cumsum(floats({1e8F, 1, -1e8F}, device()), 0, {})[-1].item<float>(), 1);
+    EXPECT_EQ(cumsum(floats({1e8F, 1, -1e8F}, device()), 0, ScanOptions{})[-1].item<float>(), 1);
   }
 }
 
@@ -278,7 +283,8 @@ TEST_F(HugeScan, ReachesTheEndOfALineOfOverABillion) {
     EXPECT_TRUE(
         cumsum(ones, 0, {.dtype = c10::kInt}).equal(at::arange(1, kLength + 1, ones.options())));
     const at::Tensor x = at::rand({kLength}, c10::kCUDA);
-    EXPECT_NEAR(cumsum(x, 0, {})[-1].item<double>() / x.sum(c10::kDouble).item<double>(), 1, 1e-6);
+    EXPECT_NEAR(cumsum(x, 0, ScanOptions{})[-1].item<double>() / x.sum(c10::kDouble).item<double>(),
+                1, 1e-6);
   });
 }
 
@@ -287,7 +293,7 @@ TEST_F(HugeScan, IndexesMoreThanFourBillionElements) {
     const auto options = at::device(c10::kCUDA).dtype(c10::kHalf);
     const at::Tensor x = at::ones({65537, 65536}, options).mul_(0.5);
     for (const int64_t dim : {0, 1}) {
-      const at::Tensor sums = cumsum(x, dim, {});
+      const at::Tensor sums = cumsum(x, dim, ScanOptions{});
       const at::Tensor line = at::arange(1, x.size(dim) + 1, c10::kCUDA).mul(0.5).to(c10::kHalf);
       EXPECT_TRUE(same(sums.amin(1 - dim), line));
       EXPECT_TRUE(same(sums.amax(1 - dim), line));

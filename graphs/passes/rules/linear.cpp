@@ -70,8 +70,8 @@ std::vector<Rule> activation_rules() {
       fold_activation("swish", either({op(ours("swish"), {x, number(1)}),
                                        applied(aten::silu, aten::silu_, {x})})),
       fold_activation("relu", applied(aten::relu, aten::relu_, {x})),
-      fold_activation("gelu", either({applied(aten::gelu, aten::gelu_, {x, constant("none")}),
-                                      written_out_gelu(real, erf)})),
+      fold_activation("gelu", applied(aten::gelu, aten::gelu_, {x, constant("none")})),
+      fold_activation("gelu_erf", written_out_gelu(real, erf)),
       fold_activation("gelu_tanh", either({applied(aten::gelu, aten::gelu_, {x, constant("tanh")}),
                                            written_out_gelu(real, tanh)})),
   };

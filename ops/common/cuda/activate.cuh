@@ -45,6 +45,7 @@ __device__ void with_activation(Activation activation, const Use& use) {
     case Activation::kRelu:
       return use([](float x) { return x < 0 ? 0 : x; });
     case Activation::kGelu:
+    case Activation::kGeluErf:
       return use([](float x) { return gelu(x); });
     case Activation::kGeluTanh:
       return use([](float x) { return times_sigmoid_base2(x, x * (kLinear + kCubic * x * x)); });

@@ -11,7 +11,6 @@
 #include "ops/split/arithmetic/fp16.cuh"
 #include "ops/split/sm90/stream.cuh"
 #include "ops/split/sm90/three_products.cuh"
-#include "ops/split/work.cuh"
 
 namespace hotops::ops::split {
 
@@ -86,12 +85,6 @@ struct ChunkRange {
   uint32_t faintest[2] = {~0U, ~0U};  ///< The lowest rank among this thread's items.
 };
 
-/// A chunk of `a` as the tensor cores take it.
-struct SplitChunk {
-  Fragments fragments;
-  float inverse_scale[2];
-};
-
 template <int kColumns>
 struct Accumulator {
   static constexpr int kCount = kColumns / 2;
@@ -104,21 +97,21 @@ struct Accumulator {
   float faint[2] = {};            ///< The inverse scales of this thread's faint items, added up.
 
   /// Gives each row of the chunk its own scale, so `a` is read only once and needs no pass before.
-  template <bool kSparesRegisters = false, bool kByRows>
-  __device__ SplitChunk split_chunk(const RawChunk<kByRows>& raw) {
+  template <bool kByRows>
+  __device__ Fragments split_chunk(const RawChunk<kByRows>& raw) {
     const ChunkRange range(raw);
     tops = __vmaxu2(tops, range.tops);
     const Scale scales[] = {Scale(ChunkRange::top_of(range.tops, 0)),
                             Scale(ChunkRange::top_of(range.tops, 1))};
-    SplitChunk out{.fragments = {}, .inverse_scale = {scales[0].inverse, scales[1].inverse}};
     bool any_faint = false;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) any_faint |= Scale::is_faint(range.faintest[h], scales[h].inverse);
+    for (int h = 0; h < 2; ++h) {
+      inverse_scale[h] = scales[h].inverse;
+      any_faint |= Scale::is_faint(range.faintest[h], inverse_scale[h]);
+    }
     any_faint = __any_sync(kAllLanes, any_faint);
-    // Counting last hides the vote's wait. Counting first frees each item's register as it is
-    // split.
-    if (kSparesRegisters && any_faint) count_faint(raw.rows, out.inverse_scale);
-    auto& [hi, lo] = out.fragments;
+    Fragments out;
+    auto& [hi, lo] = out;
 #pragma unroll
     for (int j = 0; j < kRowShare / 2; ++j) {
 #pragma unroll
@@ -128,28 +121,21 @@ struct Accumulator {
                    lo[j / 2][part]);
       }
     }
-    if (!kSparesRegisters && any_faint) count_faint(raw.rows, out.inverse_scale);
+    if (any_faint) count_faint(raw.rows);  // Last, which hides the wait for the vote.
     pin(hi);
     pin(lo);
     return out;
   }
 
-  __device__ void count_faint(const float (&rows)[2][kRowShare], const float (&inverses)[2]) {
+  __device__ void count_faint(const float (&rows)[2][kRowShare]) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
 #pragma unroll
       for (float value : rows[h]) {
         pin(value);  // Or the ranks above would be kept in registers for this rare path.
-        if (Scale::is_faint(Scale::rank(value), inverses[h])) faint[h] += inverses[h];
+        if (Scale::is_faint(Scale::rank(value), inverse_scale[h])) faint[h] += inverse_scale[h];
       }
     }
-  }
-
-  /// Starts the tensor cores on `chunk` times the chunk of packed b at this shared address.
-  __device__ void start_chunk(const SplitChunk& chunk, uint32_t b) {
-    inverse_scale[0] = chunk.inverse_scale[0];
-    inverse_scale[1] = chunk.inverse_scale[1];
-    start_products(chunk_sums, chunk.fragments, b, b + kColumns * kPackedRowBytes);
   }
 
   __device__ void add_chunk() {

@@ -17,9 +17,6 @@
 #include "ops/split/sm90/finish.cuh"
 #include "ops/split/sm90/stream.cuh"
 
-#ifndef HOTOPS_AHEAD
-#define HOTOPS_AHEAD 1
-#endif
 namespace hotops::ops::split {
 
 inline constexpr int kConsumers = kBlockRows / kWarpgroupRows;
@@ -38,7 +35,7 @@ template <int kColumns>
 struct ProductShared {
   static constexpr int kPlaneBytes = kColumns * kPackedRowBytes;
   /// As many as fit. A stage of `a` is free again once it is in registers, so it needs fewer.
-  static constexpr int kBStages = kColumns == kWideTile ? 3 : 4;
+  static constexpr int kBStages = 3;
   static constexpr int kAStages = 2;
   using ARing = sm90::Ring<kAStages>;
   using BRing = sm90::Ring<kBStages>;
@@ -46,7 +43,7 @@ struct ProductShared {
   char b[kBStages][2 * kPlaneBytes];
   char a[kConsumers][kAStages][kStageBytes];
   Table<kColumns> table;
-  WarpBuffer warp_buffers[kConsumerThreads / kWarpSize];
+  WarpBuffer<kColumns> warp_buffers[kConsumerThreads / kWarpSize];
   Tile tile;  ///< Comes with the table, which spares the consumers its divisions.
   BRing b_ring;
   ARing a_rings[kConsumers];
@@ -135,14 +132,11 @@ class Consumer {
       const bool in_last = tile >= last_slice * Tile::per_slice(plan);
       const int chunks = in_last ? plan.chunks - work.first_chunk(last_slice) : plan.slice_chunks;
       Accumulator<kColumns> accumulator;
-      if constexpr (kColumns == kNarrowTile && HOTOPS_AHEAD) {
-        multiply_ahead(accumulator, chunks);
-      } else {
-        multiply(accumulator, chunks);
-      }
+      multiply(accumulator, chunks);
       finish(work, epilogue, accumulator, tile);
     });
     if (number_ == 0) await_turn();
+    WarpStore<kColumns>::await_buffer();
   }
 
  private:
@@ -161,10 +155,11 @@ class Consumer {
     a_turn_ = a_ring().next(a_turn_);
   }
 
-  __device__ void start(Accumulator<kColumns>& accumulator, const SplitChunk& chunk) {
+  __device__ void start(Accumulator<kColumns>& accumulator, const Fragments& a) {
     shared_.b_ring.await(b_turn_);
     await_turn();
-    accumulator.start_chunk(chunk, sm90::shared_address(shared_.b[shared_.b_ring.stage(b_turn_)]));
+    const uint32_t b = sm90::shared_address(shared_.b[shared_.b_ring.stage(b_turn_)]);
+    start_products(accumulator.chunk_sums, a, b, b + shared_.kPlaneBytes);
     pass_turn();
   }
 
@@ -187,32 +182,6 @@ class Consumer {
       complete(accumulator);
     } while (chunks > 0);
     accumulator.add_chunk();
-  }
-
-  /// A narrow tile's products end sooner than the other consumer's split. It has the registers to
-  /// split the next chunk while its own products run, too.
-  __device__ void multiply_ahead(Accumulator<kColumns>& accumulator, int chunks) {
-    const auto take = [&] {
-      a_ring().await(a_turn_);
-      const SplitChunk chunk =
-          accumulator.template split_chunk</*kSparesRegisters=*/true>(load_a());
-      release_a();
-      return chunk;
-    };
-    const auto step = [&](SplitChunk& current, SplitChunk& next) {
-      start(accumulator, current);
-      if (--chunks > 0) next = take();
-      complete(accumulator);
-      pin(current.fragments.hi);
-      pin(current.fragments.lo);
-      accumulator.add_chunk();
-      return chunks > 0;
-    };
-    SplitChunk even = take();
-    SplitChunk odd{};
-#pragma unroll 1
-    while (step(even, odd) && step(odd, even)) {
-    }
   }
 
   template <Epilogue E>
@@ -279,6 +248,7 @@ __global__ void __launch_bounds__(kProductThreads, 1)
 template <int kColumns, Stream S, Epilogue E>
 cudaError_t multiply(const Work& work, const S& a, const E& epilogue, const Gpu& gpu,
                      cudaStream_t stream) {
+  static_assert(sizeof(ProductShared<kColumns>) <= sm90::kMaxSharedBytes);
   const int64_t clusters = std::min<int64_t>(work.plan.units(), gpu.sm_count / kClusterBlocks);
   return sm90::launch(product_kernel<kColumns, S, E>,
                       {.grid = clusters * kClusterBlocks,

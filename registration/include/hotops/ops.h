@@ -37,7 +37,7 @@ at::Tensor swish(const at::Tensor& x, double beta = 1.0);
 /// swish(gate) * up
 at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up);
 
-/// activation(a @ b + bias), for "none", "swish", "relu", "gelu" or "gelu_tanh".
+/// activation(a @ b + bias), for "none", "swish", "relu", "gelu", "gelu_tanh" or "gelu_erf".
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b,
                   const std::optional<at::Tensor>& bias = std::nullopt,
                   std::string_view activation = "none");

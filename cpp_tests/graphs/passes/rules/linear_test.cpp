@@ -71,8 +71,8 @@ TEST(LinearPass, FoldsInAWrittenOutGeluAfterARealWeight) {
   };
   expect_rewrites({
       {real + tanh_form("0.044715"), "linear+bias+gelu_tanh"},
-      {real + "return p * 0.5 * (1.0 + torch.erf(p / 1.4142135623730951))", "linear+bias+gelu"},
-      {real + "return p * (0.5 * (torch.erf(p * 0.7071067811865476) + 1))", "linear+bias+gelu"},
+      {real + "return p * 0.5 * (1.0 + torch.erf(p / 1.4142135623730951))", "linear+bias+gelu_erf"},
+      {real + "return p * (0.5 * (torch.erf(p * 0.7071067811865476) + 1))", "linear+bias+gelu_erf"},
       {real + tanh_form("0.0447"), "linear+bias"},
       {real + tanh_form("0.044715") + ", p", "linear+bias"},
       {real + "return p * 0.5 * (1.0 + torch.erf(p / 1.414))", "linear+bias"},

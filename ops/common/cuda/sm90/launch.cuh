@@ -5,6 +5,8 @@
 
 namespace hotops::ops::sm90 {
 
+inline constexpr int kMaxSharedBytes = 227 * 1024;  ///< For one block.
+
 struct Launch {
   dim3 grid;
   int threads;

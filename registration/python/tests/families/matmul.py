@@ -14,6 +14,7 @@ ACTIVATIONS = {
     "relu": F.relu,
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "gelu_erf": lambda x: x * 0.5 * (1 + torch.erf(x / 2**0.5)),
 }
 
 
