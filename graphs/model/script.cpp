@@ -38,8 +38,9 @@ Script load_script(const Archive& archive, std::optional<c10::Device> device) {
   for (const std::string& name : archive.records(kExtra)) extra_files[name.substr(kExtra.size())];
   try {
     const auto module = torch::jit::load(archive.file().path().string(), device, extra_files);
-    // The loader of flatbuffers ignores the device.
-    if (archive.format() == Format::kFlatbuffer && device) move_tensors(module, *device);
+    // The loader of flatbuffers ignores the device, and its tensors point into a buffer that lives
+    // only as long as this handle to the module.
+    if (archive.format() == Format::kFlatbuffer) copy_tensors(module, device.value_or(at::kCPU));
     return {module, std::move(extra_files)};
   } catch (const std::exception& error) {
     if (lost_its_weights(archive)) {

@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/passes/inliner.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "graphs/common/values.h"
@@ -125,11 +126,21 @@ void assume_eval_mode(std::shared_ptr<torch::jit::Graph>& graph) {
   torch::jit::ConstantPropagationImmutableTypes(graph);
 }
 
-void move_tensors(const torch::jit::Module& module, c10::Device device) {
+void copy_tensors(const torch::jit::Module& module, c10::Device device) {
   std::vector<at::Tensor> tensors = constant_tensors(nodes_of(module));
   std::ranges::copy(tensors_in(module._ivalue()), std::back_inserter(tensors));
+  std::map<const void*, at::Tensor> copies;  // Of whole storages, so that views stay views.
   for (const at::Tensor& tensor : tensors) {
-    if (tensor.device() != device) tensor.set_data(tensor.detach().to(device));
+    if (tensor.layout() != at::kStrided || tensor.is_quantized()) continue;
+    at::Tensor& bytes = copies[tensor.storage().data()];
+    if (!bytes.defined()) {
+      bytes = tensor.new_empty({0}, at::kByte)
+                  .set_(tensor.storage())
+                  .to(device, at::kByte, false, true);
+    }
+    tensor.set_data(
+        bytes.new_empty({0}, tensor.dtype())
+            .set_(bytes.storage(), tensor.storage_offset(), tensor.sizes(), tensor.strides()));
   }
 }
 

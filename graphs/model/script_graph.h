@@ -31,8 +31,8 @@ std::shared_ptr<torch::jit::Graph> inlined_graph(torch::jit::Function& function)
 /// Removes from an inlined graph the branches that only training mode takes.
 void assume_eval_mode(std::shared_ptr<torch::jit::Graph>& graph);
 
-/// Moves the tensors in the module's attributes and in its code.
-void move_tensors(const torch::jit::Module& module, c10::Device device);
+/// Gives the tensors in the module's attributes and in its code memory of their own, on `device`.
+void copy_tensors(const torch::jit::Module& module, c10::Device device);
 
 /// Makes code that was traced on one device run well on `device`, where its tensors are.
 void adapt_to_device(const torch::jit::Module& module, c10::Device device);

@@ -80,7 +80,8 @@ Model::Loaded prepare_method(const torch::jit::Module& module, const ModelOption
     assume_eval_mode(graphs.emplace_back(inlined_graph(*function)));
     std::ranges::copy(passes::all_nodes(*graphs.back()), std::back_inserter(nodes));
   }
-  const auto call = [method, has_hooks = functions.size() > 1,
+  // `module` keeps alive the buffer in which a flatbuffer's quantized weights lie.
+  const auto call = [module, method, has_hooks = functions.size() > 1,
                      inference = options.inference_mode &&
                                  !differentiates(nodes)](const Arguments& arguments) {
     const c10::InferenceMode mode(inference);

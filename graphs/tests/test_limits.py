@@ -64,7 +64,9 @@ def test_a_torch_save_file_past_a_limit_is_refused(hotops, echo, make, limit):
 def test_ordinary_sharing_and_nesting_are_read(hotops, save_script, echo):
     torch.save(nested(lambda t: [t], 100), "x.pt")
     assert hotops.json("run", echo, "x.pt")["outputs"][0]["name"] == "output" + ".0" * 100
-    torch.save({"x": torch.ones(1).expand(9, 9), "vast": torch.ones(1).expand(10**12)}, "x.pt")
+    torch.save(
+        {"x": torch.ones(1).expand(9, 9), "vast": torch.ones(1).expand(10**6, 10**6)}, "x.pt"
+    )
     assert torch.equal(hotops.result(echo, "x.pt#x"), torch.ones(9, 9))
     # Read once for each view, this storage would take 100 GB.
     torch.save(list(torch.ones(5000, 1000).unbind()), "x.pt")

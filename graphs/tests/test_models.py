@@ -175,6 +175,8 @@ def test_a_flatbuffer_runs_and_is_inspected(hotops, device, frozen):
     result = hotops.result("model.ff", "ones:2", "--device", device)
     torch.testing.assert_close(result, model(torch.ones(2)))
     assert hotops.json("inspect", "model.ff")["operators"] == {"aten::linear": 1}
+    assert hotops.json("optimize", "model.ff", "ones:2", "-o", "fast.pt")["verified"]
+    torch.testing.assert_close(torch.jit.load("fast.pt")(torch.ones(2)), result)
 
 
 def test_an_old_archive_keeps_its_meaning(hotops, save_script):

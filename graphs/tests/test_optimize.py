@@ -283,14 +283,19 @@ def test_inspect_shows_what_would_be_rewritten_and_what_was(optimize, hotops):
     assert re.search(r"\d+\.\d+\.\d+.*linear", after)
 
 
-def test_a_gate_on_a_sparse_tensor_is_differentiated_as_before(optimize):
+@pytest.mark.parametrize("before", [nn.Identity(), nn.Linear(4, 4)], ids=["alone", "after linear"])
+def test_a_gate_on_a_sparse_tensor_is_differentiated_as_before(optimize, before):
     class SparseGate(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.before = before
+
         def forward(self, gate, up):
-            return F.silu(gate) * up
+            return F.silu(self.before(gate)) * up
 
     model = torch.jit.script(SparseGate())
     fast, _ = optimize(model)
-    assert calls(fast) == {"swiglu": 1}
+    assert calls(fast)["swiglu"] == 1
     gate, up = torch.randn(3, 4, requires_grad=True), torch.randn(3, 4).relu().to_sparse()
     for inputs in [(gate, up), (gate, up.clone().requires_grad_())]:
         leaves = [x for x in inputs if x.requires_grad]

@@ -15,7 +15,7 @@ import torch
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("gain", torch.arange(4.0))
+        self.register_buffer("gain", torch.arange(4.0)[None])  # A short vector would be inlined.
 
     def forward(self, x, extra, *, steps):
         y = torch.ops.hotops.masked_cumsum(torch.ops.hotops.swish(x), extra["mask"], 1)

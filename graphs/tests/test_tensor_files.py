@@ -141,9 +141,9 @@ def test_npz_of_no_outputs(hotops, echo):
     assert hotops.result(echo, "value=y.npz") == {}
 
 
-def test_torch_save_without_checksums(hotops, identity, monkeypatch):
-    monkeypatch.setattr(torch.utils.serialization.config.save, "compute_crc32", False)
-    torch.save(BASE, "x.pt")
+def test_torch_save_without_checksums(hotops, identity):
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        torch.save(BASE, "x.pt")
     assert {member.CRC for member in zipfile.ZipFile("x.pt").infolist()} == {0}
     assert torch.equal(hotops.result(identity, "x.pt"), BASE)
 

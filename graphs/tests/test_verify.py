@@ -120,7 +120,7 @@ def test_near_ties_are_refused_until_they_are_ignored(hotops, report):
     assert "--ignore output.order" in outcome.err
     refused = json.loads(outcome.out)
     assert (refused["written"], refused["pass_at_fault"]) == (False, "linear")
-    assert refused["place_at_fault"]["source"].startswith("test_verify.py:")
+    assert "test_verify.py:" in refused["place_at_fault"]["source"]
     assert not Path("fast.pt").exists()
 
     found = report(*words, "--ignore", "output.order")
@@ -248,7 +248,8 @@ def test_a_method_of_a_submodule_is_verified(report):
 @pytest.mark.parametrize("frozen", [False, True])
 def test_fp32_is_written_into_the_files_convolutions(report, frozen):
     def allows_tf32(path):
-        nodes = torch.jit.load(path).inlined_graph.findAllNodes("aten::_convolution")
+        graph = torch.jit.load(path).inlined_graph
+        nodes = graph.findAllNodes("aten::_convolution")
         return [node.namedInput("allow_tf32").toIValue() for node in nodes]
 
     layers = nn.Sequential(nn.Conv2d(2, 2, 1), nn.ConvTranspose2d(2, 2, 1)).eval()

@@ -74,8 +74,8 @@ Tensor swish_autograd(c10::DispatchKeySet keys, const Tensor& x, double beta) {
 Tensor swiglu_autograd(c10::DispatchKeySet keys, const Tensor& gate, const Tensor& up) {
   const auto compute = [&] { return Swiglu::below_autograd(keys, gate, up); };
   if (!any_wants_derivative(gate, up)) return compute();
-  if (!suit_formulas({gate, up})) return Swiglu::stock(gate, up);
-  if (!fuses(gate, up)) return Swish::call(gate, 1.0).mul(up);
+  // A sparse `up` makes the gradient sparse, which our swish takes and stock's sigmoid does not.
+  if (!suit_formulas({gate, up}) || !fuses(gate, up)) return Swish::call(gate, 1.0).mul(up);
   return differentiate(std::make_shared<SwigluFormulas>(), {gate, up}, compute);
 }
 

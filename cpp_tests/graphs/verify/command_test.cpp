@@ -146,8 +146,9 @@ TEST_F(OptimizeCommand, SaysWhenTheResultIsSlower) {
 TEST_F(OptimizeCommand, SaysWhenTheResultIsMoreExact) {
   // Near -3.5, 1 + tanh(...) has hardly a bit left in fp16.
   Module half = model_with(forward_source(
-      "p = x @ self.w + (self.b * 0.05 - 3.5)\n"
+      "p = x @ self.w + self.b\n"
       "return 0.5 * p * (1 + torch.tanh(0.7978845608 * (p + 0.044715 * torch.pow(p, 3))))"));
+  half.attr("b").toTensor().detach().mul_(0.05).sub_(3.5);
   half.to(at::kHalf);
   half.save(model());
   x_ = "zeros:4x4:float16";

@@ -208,7 +208,7 @@ TEST(Verify, NamesTheFirstOfManyPlacesThatDeparts) {
   std::string sum = "x";
   for (int beta = 2; beta < 9; ++beta) {
     model.define(
-        c10::str("def part", beta, "(self, x):\n  return x * (", beta, " * x).sigmoid()\n"));
+        c10::str("def part", beta, "(self, x):\n  return x * (", beta, ".0 * x).sigmoid()\n"));
     sum += c10::str(" + self.part", beta, "(x)");
   }
   model.define(forward_source("return " + sum));

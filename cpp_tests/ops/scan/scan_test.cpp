@@ -161,7 +161,7 @@ TEST_P(Scan, SaysWhyItGoesToStock) {
 
 TEST(CpuScans, WriteTheirResultOnlyOnceWhenAlgorithmsAreDeterministic) {
   const at::Tensor x = at::ones({100});
-  EXPECT_TRUE(fills_when_deterministic([&] { x.cumsum(0); }));
+  EXPECT_TRUE(fills_when_deterministic([&] { x.new_empty({100}); }));
   EXPECT_FALSE(fills_when_deterministic([&] { cumsum(x, 0, ScanOptions{}); }));
 }
 

@@ -7,7 +7,7 @@ from ._sharding import PARTIAL, Labels, Strategy, broadcast_labels, split_along,
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
-    """`activation(a @ b + bias)`, for "none", "swish", "relu", "gelu", "gelu_tanh" or "gelu_erf"."""
+    """`activation(a @ b + bias)`: "none", "swish", "relu", "gelu", "gelu_tanh" or "gelu_erf"."""
     return torch.ops.hotops.matmul(a, b, bias, activation=activation)
 
 

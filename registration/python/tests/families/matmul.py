@@ -3,7 +3,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from comparing import assert_stock_or_close, in_float64, make, run_both, sampled, tolerance
+from comparing import assert_stock_or_close, in_float64, make, run_both, sampled, tolerance, widen
 from families.gate import swish
 from records import Call, Family, Operator
 from watching import has_hopper_kernels
@@ -48,11 +48,18 @@ def draw_product(random, transposed, sizes=(0, *[1, 2, 3, 8, 17] * 3)):
     return inputs, {"activation": random.choice(["none", *ACTIVATIONS])}
 
 
+def exact_result(call, inputs):
+    if inputs[0].is_floating_point() or inputs[0].is_complex():
+        return in_float64(call, *inputs)
+    # A product of integers is exact, but wraps around.
+    return ACTIVATIONS[call.options["activation"]](widen(call.expression(*inputs)))
+
+
 def check_random(call, specs, random, device):
     inputs = make(specs, sampled([0, 1, 2, -1]), device)
     if results := run_both(call, inputs, route(call, inputs)):
         bound = tolerance(results[0], *inputs)
-        assert_stock_or_close(*results, in_float64(call, *inputs), rtol=bound, atol=bound)
+        assert_stock_or_close(*results, exact_result(call, inputs), rtol=bound, atol=bound)
 
 
 def route(call, inputs):
@@ -91,14 +98,14 @@ FAMILY = Family(
     ],
     variants=[
         Call(matmul, [(2, 3, 4), (2, 4, 5), (5,)]),
-        Call(matmul, [(3, 4), (2, 4, 5)]),
+        Call(matmul, [(1, 3, 4), (2, 4, 5)]),
     ],
     corners=[
         Call(matmul, [(3,), (3, 2), (2,)], {"activation": "gelu"}),
         Call(matmul, [(2, 0), (0, 2), (2,)]),
         Call(matmul, [(2, 3), (2, 3, 2), (2, 1, 1, 1)], {"activation": "relu"}),
         Call(matmul, [(2, 1, 2, 3), (3, 3, 2)]),
-        Call(matmul, [(1, 2, 3), (2, 3, 2)]),
+        Call(matmul, [(2, 3), (2, 3, 2)]),
         Call(matmul, [(2, 2, 3), (1, 3, 2)]),
         Call(matmul, [(0, 2, 3), (0, 3, 2)]),
         Call(matmul, [(2, 3), (3,)]),
