@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <set>
+#include <span>
 #include <tuple>
 
 #include "graphs/common/zip.h"
@@ -11,12 +12,22 @@ namespace {
 constexpr uint64_t kMaxDeflateRatio = 1032;  // The format cannot do better.
 constexpr uint64_t kChunkBytes = 1 << 18;    // Stays in cache from read() to the checksum.
 
+/// libtorch puts the file's own name into each member's, and flags it as UTF-8 even where it is
+/// not. libzip refuses such a directory.
+void clear_utf8_flags(std::span<char> directory) {
+  constexpr size_t kFlagByte = 9;
+  const std::string_view bytes(directory.data(), directory.size());
+  for (size_t at = 0; (at = bytes.find("PK\1\2", at)) != bytes.npos; ++at) {
+    if (at + kFlagByte < bytes.size()) directory[at + kFlagByte] &= ~8;
+  }
+}
+
 /// An archive's bytes. libzip has no limit on the directory, which ends the file, so this refuses
 /// to go further back than that limit until the directory is read.
 class FileSource final : public ZipSource {
  public:
-  explicit FileSource(const InputFile& file)
-      : ZipSource(file.size(), ZIP_SOURCE_SUPPORTS_SEEKABLE), file_(file) {}
+  FileSource(const InputFile& file, bool raw_names)
+      : ZipSource(file.size(), ZIP_SOURCE_SUPPORTS_SEEKABLE), file_(file), raw_names_(raw_names) {}
 
   void directory_was_read() { reads_directory_ = false; }
 
@@ -37,22 +48,25 @@ class FileSource final : public ZipSource {
     if (command != ZIP_SOURCE_READ) return 0;
     length = std::min(length, file_.size() - position_);
     file_.read(position_, data, length);
+    if (reads_directory_ && raw_names_) clear_utf8_flags({static_cast<char*>(data), length});
     position_ += length;
     return static_cast<int64_t>(length);
   }
 
   const InputFile& file_;
+  bool raw_names_;
   uint64_t position_ = 0;
   bool reads_directory_ = true;
 };
 
-std::shared_ptr<zip_t> open_archive(const InputFile& file) {
-  const auto source = std::make_shared<FileSource>(file);
+std::shared_ptr<zip_t> open_archive(const InputFile& file, bool raw_names = false) {
+  const auto source = std::make_shared<FileSource>(file, raw_names);
   ZipSource::Handle handle = source->handle();
   zip_error_t error{};
   zip_t* archive = zip_open_from_source(handle.get(), ZIP_RDONLY, &error);
   if (archive == nullptr) {
     source->rethrow();
+    if (!raw_names && zip_error_code_zip(&error) == ZIP_ER_INCONS) return open_archive(file, true);
     const std::string reason = zip_error_strerror(&error);
     zip_error_fini(&error);
     refuse("truncated or damaged: the directory at the zip archive's end is unreadable (", reason,

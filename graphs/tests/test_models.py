@@ -179,6 +179,11 @@ def test_a_flatbuffer_runs_and_is_inspected(hotops, device, frozen):
     torch.testing.assert_close(torch.jit.load("fast.pt")(torch.ones(2)), result)
 
 
+def test_a_model_saved_under_a_name_that_is_not_utf8_runs(hotops):
+    torch.jit.script(nn.ReLU())._c.save(b"mod\xe8le.pt")
+    assert hotops.result("mod\udce8le.pt", "ones:2").tolist() == [1, 1]
+
+
 def test_an_old_archive_keeps_its_meaning(hotops, save_script):
     model = save_script("def forward(self, x, y):\n  return torch.div(x, y)")
     assert hotops.result(model, "7", "2") == 3.5

@@ -20,6 +20,9 @@ constexpr double kMargin = 1.15;
 /// Below this, the host's time for our launches outlasts stock's whole product.
 constexpr double kShortestMicroseconds = 20;
 
+/// What HOTOPS_TENSOR_CORES=always allows beyond the usual limit, since small operands are padded.
+constexpr double kForcedScratch = 1 << 30;
+
 double bytes_of(c10::IntArrayRef sizes) {
   double bytes = sizes.empty() ? 0 : 4;
   for (const int64_t size : sizes) bytes *= static_cast<double>(size);
@@ -50,9 +53,8 @@ class Search {
  public:
   explicit Search(const Call& call)
       : gpu_(call.gpu),
-        max_scratch_(call.tensor_cores == TensorCores::kAlways
-                         ? std::numeric_limits<double>::infinity()
-                         : 2 * (bytes_of(call.a.sizes) + bytes_of(call.b.sizes))) {}
+        max_scratch_(2 * (bytes_of(call.a.sizes) + bytes_of(call.b.sizes)) +
+                     (call.tensor_cores == TensorCores::kAlways ? kForcedScratch : 0)) {}
 
   /// Tries each operand of `route.problem` in each role.
   void consider(HopperRoute route) {

@@ -15,6 +15,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "ops/common/cuda/divisor.cuh"
 #include "ops/common/cuda/registers.cuh"
 #include "ops/common/cuda/sm90/launch.cuh"
 #include "ops/common/cuda/sm90/ptx.cuh"
@@ -43,12 +44,20 @@ __device__ inline int packed_place(int c) {
   return (c & ~15) | (c & 2) << 2 | (c & 12) >> 1 | (c & 1);
 }
 
-/// 2^`log_abreast` teams lie side by side. Without kLong, a slice must fit in the cluster's
+/// How the clusters are dealt out. A block divides by these before it can load anything.
+struct PackOrder {
+  int log_abreast;  ///< 2 to this many teams lie side by side.
+  Divisor<uint32_t> clusters_per_panel;
+  Divisor<uint32_t> panels_per_matrix;
+  Divisor<uint32_t> inner_batch;
+};
+
+/// Without kLong, a slice must fit in the cluster's
 /// registers; with it, it passes through them in several rounds.
 template <bool kLong, Source B, Epilogue E>
 __global__ void __launch_bounds__(kPackThreads, 2)
     pack_kernel(const __grid_constant__ Work work, const __grid_constant__ B b,
-                const __grid_constant__ E epilogue, const int log_abreast) {
+                const __grid_constant__ E epilogue, const __grid_constant__ PackOrder order) {
   constexpr int kMaxColumns = kTeams * kTeamColumns;
   __shared__ uint32_t largest[kMaxColumns];  // In this block. Magnitudes order as their bits do.
   __shared__ uint32_t agreed[kMaxColumns];   // In the cluster.
@@ -57,13 +66,16 @@ __global__ void __launch_bounds__(kPackThreads, 2)
   const auto cluster = cooperative_groups::this_cluster();
   const Plan& plan = work.plan;
   const int thread = threadIdx.x;
+  const int log_abreast = order.log_abreast;
   const int columns = kTeamColumns << log_abreast;
   const int teams_along = kTeams >> log_abreast;
 
   // The mainloop starts with the first panels, so those are packed last and are still in L2.
-  const uint32_t number = gridDim.x - 1 - blockIdx.x;
-  const uint32_t per_panel = plan.tile_columns / kTeamColumns >> log_abreast;
-  const uint32_t panel = number / per_panel;
+  const auto cluster_place = order.clusters_per_panel.divide(gridDim.x - 1 - blockIdx.x);
+  const uint32_t panel = cluster_place.quotient;
+  const auto [matrix, column_tile] = order.panels_per_matrix.divide(panel);
+  const auto [outer, inner] = order.inner_batch.divide(matrix);
+  const BatchIndex batch{static_cast<int>(outer), static_cast<int>(inner)};
 
   // Lanes run along whichever dim of b is the denser.
   const bool along_k = b.dense_along_k();
@@ -71,8 +83,8 @@ __global__ void __launch_bounds__(kPackThreads, 2)
   const int own_column =
       (team * kTeamColumns & (columns - 1)) + (along_k ? thread / kPieces : thread) % kTeamColumns;
   const int piece = (along_k ? thread : thread / kTeamColumns) % kPieces;
-  const int panel_column = number % per_panel * columns + own_column;
-  const int column = panel % plan.column_tiles * plan.tile_columns + panel_column;
+  const int panel_column = cluster_place.remainder * columns + own_column;
+  const int column = column_tile * plan.tile_columns + panel_column;
   const int slice = blockIdx.z;
   const int skipped = blockIdx.y * teams_along + (team >> log_abreast);
   const int end_chunk = work.end_chunk(slice);
@@ -86,7 +98,7 @@ __global__ void __launch_bounds__(kPackThreads, 2)
   float runs[2 * kHeldPieces][4];
   const auto load = [&](int round) {
     const int64_t step = int64_t{chunk_of(round, 0)} * kChunk + piece * kPieceSteps;
-    auto first = b.at(plan.shape.b_batch.index_of(panel / plan.column_tiles), column, step);
+    auto first = b.at(batch, column, step);
     int left = static_cast<int>(max(end_step - step, int64_t{0}));
     load_runs(runs, b, [&](int n) {
       const Run<B> run{first, left};
@@ -188,12 +200,15 @@ cudaError_t pack(const Work& work, const B& b, const E& epilogue, const Gpu& gpu
   const int64_t wanted = std::max(ceil_div(useful, kHeldPieces),
                                   std::min(useful, gpu.sm_count / (clusters * plan.slices)));
   const auto blocks = static_cast<unsigned>(std::min<int64_t>(wanted, kMaxPackCluster));
+  const PackOrder order{log_abreast, Divisor<uint32_t>(clusters / plan.panels()),
+                        Divisor<uint32_t>(plan.column_tiles),
+                        Divisor<uint32_t>(plan.shape.b_batch.inner)};
   return sm90::launch(wanted > kMaxPackCluster ? pack_kernel<true, B, E> : pack_kernel<false, B, E>,
                       {.grid = dim3(clusters, blocks, plan.slices),
                        .threads = kPackThreads,
                        .cluster = dim3(1, blocks),
                        .overlaps = false},
-                      stream, work, b, epilogue, log_abreast);
+                      stream, work, b, epilogue, order);
 }
 
 }  // namespace hotops::ops::split

@@ -35,7 +35,8 @@ const Choices kUndeclaredWrites = {
     "z = z + torch.native_batch_norm(y, None, None, X[0], V[1].clone(), True, 0.5, 1.0)[0]",
     "z = z + torch.batch_norm(y, None, None, V[0].clone(), X[1], True, 0.5, 1.0, False)",
     "z = z + torch.batch_norm_update_stats(y, V[0], V[1].clone(), 0.5)[0]",
-    "z = z + torch._no_grad_embedding_renorm_(X, m[0].long(), 0.5, 2.0)"};
+    // On a GPU, this one's result depends on its operand's strides, which a rewrite may change.
+    "z = z + (torch._no_grad_embedding_renorm_(X, m[0].long(), 0.5, 2.0) if m.is_cpu else y)"};
 
 // What becomes of a chain's result. `tanh` keeps values from growing until rounding decides them,
 // and `detach_` refuses a view.

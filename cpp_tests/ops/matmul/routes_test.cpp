@@ -52,10 +52,12 @@ TEST(MatmulRoutes, LeaveSmallThinTf32AndOtherGpusToStockAndSayWhy) {
   EXPECT_EQ(verdict(call), "device");
 }
 
-TEST(MatmulRoutes, TakeAnySizeWhenForced) {
+TEST(MatmulRoutes, TakeAnySizeWhenForcedThatTheScratchAllows) {
   Call call = product_of(1, 1, 1);
   call.tensor_cores = TensorCores::kAlways;
   EXPECT_EQ(verdict(call), "ours");
+  call.a = call.b = Layout::contiguous({1000000, 3, 3});
+  EXPECT_EQ(verdict(call), "size");
 }
 
 TEST(MatmulRoutes, TakeOurKernelOnAMigSlice) {

@@ -53,7 +53,8 @@ struct Stages {
   int results = 0;
   OperandSet lifted = 0;     ///< Those that `lift` reads.
   OperandSet projected = 0;  ///< Those that `project` reads.
-  int ahead = -1;            ///< The operand that is read one step further along the scan, if any.
+  /// The operand that is read one step further along the scan, if any. It has the results' dtype.
+  int ahead = -1;
 
   void (*lift)(const Operands& operands, int64_t count, void* values) = nullptr;
   void (*sweep)(const Sweep& sweep) = nullptr;

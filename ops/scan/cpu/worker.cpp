@@ -1,6 +1,7 @@
 #include "ops/scan/cpu/worker.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 
 namespace hotops::ops::scan::cpu {
@@ -148,6 +149,7 @@ const void* Worker::read_ahead(int64_t index, int64_t count) {
   const int64_t array = problem_.length * inner;
   const int64_t boundary = problem_.reverse ? inner : array - inner;
   const int64_t size = size_of(problem_.result_dtype);
+  assert(size == size_of(problem_.operands[stages_.ahead].dtype));
   for (int64_t done = 0, piece = 0; done < count; done += piece) {
     const int64_t at = index + done;
     const bool below = at % array < boundary;

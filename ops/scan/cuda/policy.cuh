@@ -36,6 +36,13 @@ template <class P>
 using Projected =
     decltype(P::project(std::declval<typename P::Value>(), std::declval<typename P::Staged>()));
 
+/// Whether `Types` starts with the types in `Start`.
+template <class Start, class Types>
+inline constexpr bool kStartsWith = kCount<Start> == 0;
+template <class First, class... Start, class... Types>
+inline constexpr bool kStartsWith<Tuple<First, Start...>, Tuple<First, Types...>> =
+    kStartsWith<Tuple<Start...>, Tuple<Types...>>;
+
 template <class P>
 concept Policy = requires(typename P::Value value, typename P::Staged element) {
   // A Tuple of the operands' element types. Each operand gets an array in shared memory.
@@ -56,8 +63,9 @@ concept Policy = requires(typename P::Value value, typename P::Staged element) {
   // combine(earlier, later) must be associative. It need not commute.
   { P::combine(value, value) } -> std::same_as<typename P::Value>;
   // project(running value, element) gives a Tuple with an item for each result. Item k takes the
-  // element's place in staged array k, and is cast to `Result` as it is stored.
-  requires kCount<Projected<P>> <= kMaxResults&& kCount<Projected<P>> <= kCount<decltype(element)>;
+  // element's place in staged array k, so it has that type. It is cast to `Result` as it is stored.
+  requires kCount<Projected<P>> <= kMaxResults;
+  requires kStartsWith<Projected<P>, typename P::Staged>;
 };
 
 // The rest is optional.

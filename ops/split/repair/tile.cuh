@@ -90,7 +90,11 @@ class TileMultiplier {
  public:
   __device__ TileMultiplier(const Plan& plan, const A& source, const Region& tile,
                             TileRepairShared& shared)
-      : plan_(plan), source_(source), tile_(tile), shared_(shared) {}
+      : plan_(plan),
+        source_(source),
+        tile_(tile),
+        shared_(shared),
+        cursor_(source.at(tile.batch, tile.row + row(), tile.step + thread_ % 4 * 4)) {}
 
   /// One warpgroup splits at the end of a round and the other at the start, so that the tensor
   /// cores are never left alone.
@@ -118,15 +122,16 @@ class TileMultiplier {
   /// The first of the thread's two rows. The other is 8 further on.
   __device__ int row() const { return thread_ / kWarpSize * kWarpRows + thread_ / 4 % 8; }
 
+  /// Loads the round that starts at `step`, which is the one after the last.
   __device__ void load(int step) {
     step += thread_ % 4 * 4;
-    const auto first = source_.at(tile_.batch, tile_.row + row(), tile_.step + step);
     load_runs(runs_, source_, [&](int n) {
       const int down = n % 2 * 8;
       const int along = n / 2 * 16;
-      return Run<A>{source_.moved(first, down, along),
+      return Run<A>{source_.moved(cursor_, down, along),
                     row() + down < tile_.rows ? tile_.steps - step - along : 0};
     });
+    cursor_ = source_.moved(cursor_, 0, kRound);
   }
 
   __device__ void split() {
@@ -164,6 +169,7 @@ class TileMultiplier {
   const Region& tile_;
   TileRepairShared& shared_;
   const uint32_t thread_ = thread_number();
+  typename A::Cursor cursor_;  ///< At the thread's first item of the round to load next.
   float sums_[kWideTile / 2] = {};
   float runs_[4][4];  ///< Run 2u + h is in row h, from step 16u + 4q on.
   Fragments a_;

@@ -80,7 +80,7 @@ class WarpSums {
 
   /// The table is not read from here on.
   __device__ void store(const Work& work, const Matrix<float>& result, Activation activation,
-                        WarpBuffer<kColumns>& buffer) const {
+                        WarpBuffer& buffer) const {
     const Matrix<float> out = work.sums(result, uniform(slice_), uniform(product_));
     WarpStore<kColumns>(acc_.sums, out, plan_.shape, uniform(row_), uniform(column_))
         .store(activation, buffer);

@@ -35,7 +35,7 @@ template <int kColumns>
 struct ProductShared {
   static constexpr int kPlaneBytes = kColumns * kPackedRowBytes;
   /// As many as fit. A stage of `a` is free again once it is in registers, so it needs fewer.
-  static constexpr int kBStages = 3;
+  static constexpr int kBStages = kColumns == kWideTile ? 3 : 4;
   static constexpr int kAStages = 2;
   using ARing = sm90::Ring<kAStages>;
   using BRing = sm90::Ring<kBStages>;
@@ -43,7 +43,7 @@ struct ProductShared {
   char b[kBStages][2 * kPlaneBytes];
   char a[kConsumers][kAStages][kStageBytes];
   Table<kColumns> table;
-  WarpBuffer<kColumns> warp_buffers[kConsumerThreads / kWarpSize];
+  WarpBuffer warp_buffers[kConsumerThreads / kWarpSize];
   Tile tile;  ///< Comes with the table, which spares the consumers its divisions.
   BRing b_ring;
   ARing a_rings[kConsumers];
@@ -136,7 +136,6 @@ class Consumer {
       finish(work, epilogue, accumulator, tile);
     });
     if (number_ == 0) await_turn();
-    WarpStore<kColumns>::await_buffer();
   }
 
  private:

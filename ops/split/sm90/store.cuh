@@ -1,7 +1,5 @@
-// Writes a warp's 16 rows of a tile to the result. Aligned rows of a narrow tile are left in shared
-// memory for the copy engine, so that the next tile starts at once. A wide tile has no room for
-// that, and its aligned results go straight from the registers. Unaligned ones pass through shared
-// memory, so that each store still covers one run of neighbours.
+// Writes a warp's 16 rows of a tile to the result. Aligned results go straight from the registers.
+// Others pass through shared memory, so that each store still covers one run of neighbours.
 #pragma once
 
 #include <cstdint>
@@ -11,25 +9,14 @@
 
 namespace hotops::ops::split {
 
-template <int kColumns>
-inline constexpr bool kStoresInBulk = kColumns == kNarrowTile;
-
-/// A warp's part of shared memory. Each view is padded against bank conflicts.
-template <int kColumns>
+/// 8 rows of 32 columns, or 16 columns of 16 rows, with padding against bank conflicts.
 union alignas(16) WarpBuffer {
-  float rows[8][36];      ///< Of 32 columns.
-  float columns[16][20];  ///< Of 16 rows.
-  float whole_rows[kStoresInBulk<kColumns> ? kWarpRows * kColumns + 16 : 1];
-
-  /// Where a row waits for the copy engine. The two rows that eight lanes write at once lie on
-  /// either side of the padding.
-  __device__ float* staged(int row) {
-    return whole_rows + row / 2 % 2 * (kWarpRows / 2 * kColumns + 16) +
-           (row / 4 * 2 + row % 2) * kColumns;
-  }
+  float rows[8][36];
+  float columns[16][20];
 };
 
-/// Written as an `if`, it would draw the values' arithmetic into a branch of its own.
+/// A predicated 16-byte store. Given an `if`, the compiler would move the arithmetic that makes the
+/// values into a branch too.
 __device__ inline void store_if(bool wanted, float* address, float4 values) {
   asm volatile(
       "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v4.f32 [%1], {%2, %3, %4, %5};\n}" ::
@@ -51,30 +38,19 @@ class WarpStore {
         rows_(static_cast<int>(shape.m) - row),
         columns_(static_cast<int>(shape.n) - column) {}
 
-  __device__ void store(Activation activation, WarpBuffer<kColumns>& buffer) const {
+  __device__ void store(Activation activation, WarpBuffer& buffer) const {
     if (rows_ <= 0) return;
     // The usual layout has code for each activation, which then runs while the stores drain.
-    if (by_rows_ && out_.row_stride % 4 == 0) {
-      if constexpr (kStoresInBulk<kColumns>)
-        return rows_in_bulk(activation, buffer);
-      else
-        return with_activation(activation, [&](auto function) { aligned_rows(function); });
-    }
+    if (by_rows_ && out_.row_stride % 4 == 0)
+      return with_activation(activation, [&](auto function) { aligned_rows(function); });
     activate(sums_, activation);
     if (by_rows_) return unaligned_rows(buffer);
     out_.column_stride % 2 == 0 ? aligned_columns() : unaligned_columns(buffer);
   }
 
-  /// Waits until the copy engine has read the warp's buffer. A warp must do so before it exits.
-  __device__ static void await_buffer() {
-    if constexpr (kStoresInBulk<kColumns>) {
-      ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>{});
-      __syncwarp();
-    }
-  }
-
  private:
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
+  /// A thread has rows 2g and 2g + 1, and columns 4q to 4q + 3 of each group of 16.
   __device__ static int g() { return lane() / 4; }
   __device__ static int q() { return lane() % 4; }
 
@@ -101,35 +77,6 @@ class WarpStore {
     }
   }
 
-  __device__ void rows_in_bulk(Activation activation, WarpBuffer<kColumns>& buffer) const {
-    float* const first = buffer.staged(2 * g()) + 4 * q();
-    await_buffer();
-    with_activation(activation, [&](auto function) {
-#pragma unroll
-      for (int i = 0; i < 2 * kGroups; ++i) {
-        const auto [x, y, z, w] = quad(i / 2, i % 2);
-        *reinterpret_cast<float4*>(first + i % 2 * kColumns + i / 2 * 16) = {
-            function(x), function(y), function(z), function(w)};
-      }
-    });
-    ptx::fence_proxy_async(ptx::space_shared);
-    __syncwarp();
-    if (lane() == 0) copy_rows(buffer);
-    __syncwarp();
-  }
-
-  __device__ void copy_rows(WarpBuffer<kColumns>& buffer) const {
-    const uint32_t bytes = min(columns_, kColumns) * sizeof(float);
-#pragma unroll
-    for (int row = 0; row < kWarpRows; ++row) {
-      if (row < rows_) {
-        ptx::cp_async_bulk(ptx::space_global, ptx::space_shared, &out_(row, 0), buffer.staged(row),
-                           bytes);
-      }
-    }
-    ptx::cp_async_bulk_commit_group();
-  }
-
   __device__ void aligned_columns() const {
     if (2 * g() >= rows_) return;
 #pragma unroll
@@ -140,7 +87,7 @@ class WarpStore {
     }
   }
 
-  __device__ void unaligned_rows(WarpBuffer<kColumns>& buffer) const {
+  __device__ void unaligned_rows(WarpBuffer& buffer) const {
 #pragma unroll
     for (int n = 0; n < kGroups; ++n) {
       const int group = n & ~1;
@@ -158,7 +105,7 @@ class WarpStore {
     }
   }
 
-  __device__ void unaligned_columns(WarpBuffer<kColumns>& buffer) const {
+  __device__ void unaligned_columns(WarpBuffer& buffer) const {
     const int row = lane() % 16;
     const int odd = lane() / 16;
     const int columns = row < rows_ ? columns_ - odd : 0;

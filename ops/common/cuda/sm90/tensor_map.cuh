@@ -34,6 +34,10 @@ inline cudaError_t describe(CUtensorMap& map, const float* data, int64_t line_le
                             const std::array<Extent, 3>& outer, uint32_t box_lines) {
   const auto encode = tensor_map_encoder();
   if (!encode) return cudaErrorCallRequiresNewerDriver;
+  // Unlike the runtime, the driver gives a new thread no context by itself.
+  int device = 0;
+  if (const cudaError_t error = cudaGetDevice(&device)) return error;
+  if (const cudaError_t error = cudaSetDevice(device)) return error;
   cuuint64_t sizes[4] = {static_cast<cuuint64_t>(line_length)};
   cuuint64_t stride_bytes[3];
   for (int dim = 0; dim < 3; ++dim) {
