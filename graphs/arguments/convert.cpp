@@ -27,16 +27,17 @@ std::string part_name(const std::string& name, const c10::IValue& key) {
 }
 
 /// A tensor that takes no memory, such as one of shape [10^12, 0], may still have many rows.
-void check_listed_size(const at::Tensor& tensor, const c10::Type& element,
+void check_listed_size(c10::IntArrayRef shape, const c10::Type& parameter,
                        const std::string& name) {
-  auto count = static_cast<double>(tensor.size(0));
-  const c10::Type* type = &element;
-  for (int64_t dim = 1; dim < tensor.dim() && type->kind() == Kind::ListType; ++dim) {
-    count *= static_cast<double>(std::max<int64_t>(tensor.size(dim), 1));
+  double count = 1;
+  const c10::Type* type = &parameter;
+  if (type->kind() == Kind::OptionalType) type = type->containedType(0).get();
+  for (size_t dim = 0; dim < shape.size() && type->kind() == Kind::ListType; ++dim) {
+    count *= static_cast<double>(std::max<int64_t>(shape[dim], dim > 0));
     type = type->containedType(0).get();
   }
   if (count <= kMaxUnfoldedValues) return;
-  refuse("'", name, "': as a list, ", describe(tensor), " is past the limit of ",
+  refuse("'", name, "': as a list, a tensor of shape ", shape, " is past the limit of ",
          kMaxUnfoldedValues, " values");
 }
 
@@ -122,7 +123,9 @@ class Converter {
         require_grad(result, text);
         return result;
       }
-      if (!named) named = generate(text, device_);
+      if (!named)
+        named = generate(text, device_,
+                         [&](c10::IntArrayRef shape) { check_listed_size(shape, *type, name); });
       if (named) return Converter(std::nullopt, device_, nullptr).convert(*named, type, name);
       if (c10::TensorType::get()->isSubtypeOf(*type)) refuse_spelling(*folder_ / text);
     }
@@ -200,7 +203,7 @@ class Converter {
   Converted to_list(const c10::IValue& value, const c10::TypePtr& element,
                     const std::string& name) const {
     if (value.isTensor() && value.toTensor().dim() > 0 && element->kind() != Kind::TensorType) {
-      check_listed_size(value.toTensor(), *element, name);
+      check_listed_size(value.toTensor().sizes(), *c10::ListType::create(element), name);
       return to_list(value.toTensor().unbind(), element, name);
     }
     if (!elements(value)) return std::nullopt;

@@ -113,7 +113,8 @@ std::optional<c10::IValue> read_spelled_file(const std::string& text,
   return reading(text, [&, dtype = *dtype] { return cast_file(*content, dtype); });
 }
 
-std::optional<c10::IValue> generate(const std::string& text, c10::Device device) {
+std::optional<c10::IValue> generate(const std::string& text, c10::Device device,
+                                    const std::function<void(c10::IntArrayRef)>& check) {
   const size_t colon = text.find(':');
   const auto found = kGenerators.find(text.substr(0, colon));
   if (colon == text.npos || found == kGenerators.end()) return std::nullopt;
@@ -127,7 +128,9 @@ std::optional<c10::IValue> generate(const std::string& text, c10::Device device)
       shape.resize(second);
     }
     if (generator.bounded && bound == 0) refuse("needs an upper bound, as in randint:8x4:1000");
-    return generator.make(parse_shape(shape), bound,
+    const std::vector<int64_t> sizes = parse_shape(shape);
+    check(sizes);
+    return generator.make(sizes, bound,
                           at::TensorOptions(device).dtype(dtype.value_or(generator.dtype)));
   });
 }

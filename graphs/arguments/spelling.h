@@ -18,8 +18,9 @@ std::optional<c10::IValue> read_spelled_file(const std::string& text,
                                              const std::filesystem::path& folder,
                                              const FileObserver& on_file);
 
-/// Runs the generator that `text` names; nothing if it names none.
-std::optional<c10::IValue> generate(const std::string& text, c10::Device device);
+/// Runs the generator that `text` names; nothing if it names none. `check` sees the shape first.
+std::optional<c10::IValue> generate(const std::string& text, c10::Device device,
+                                    const std::function<void(c10::IntArrayRef)>& check);
 
 /// A JSON literal or Python's word for one; other text stays a string.
 c10::IValue parse_literal(const std::string& text);

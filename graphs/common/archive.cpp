@@ -5,15 +5,17 @@
 namespace hotops::graphs {
 namespace {
 
+constexpr std::string_view kJsonSpace = " \t\r\n";
+
 bool starts_json_object(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
+  const size_t first = text.find_first_not_of(kJsonSpace);
   return first != text.npos && text[first] == '{';
 }
 
 /// The format has no magic number: it starts with a 64-bit length, and then JSON.
 bool starts_safetensors(std::string_view head) {
   return head.size() > 8 && head[6] == '\0' && head[7] == '\0' &&
-         starts_json_object(head.substr(8));
+         (starts_json_object(head.substr(8)) || head.find_first_not_of(kJsonSpace, 8) == head.npos);
 }
 
 /// With a member or, if it has none, with either kind of end record.

@@ -76,7 +76,8 @@ StrictJson to_strict_json(std::string_view text) {
 /// Receives the parser's events.
 class ValueBuilder {
  public:
-  explicit ValueBuilder(std::deque<c10::IValue> nulls) : nulls_(std::move(nulls)) {}
+  ValueBuilder(std::deque<c10::IValue> nulls, size_t longest_array)
+      : nulls_(std::move(nulls)), longest_array_(longest_array) {}
 
   bool null() {
     add(nulls_.at(0));
@@ -113,7 +114,10 @@ class ValueBuilder {
     if (open_.empty()) {
       root_ = value;
     } else if (open_.back().isList()) {
-      open_.back().toList().push_back(value);
+      const c10::List<c10::IValue> list = open_.back().toList();
+      if (list.size() == longest_array_)
+        refuse("an array is past the limit of ", longest_array_, " items");
+      list.push_back(value);
     } else {
       open_.back().toGenericDict().insert(key_, value);
     }
@@ -130,6 +134,7 @@ class ValueBuilder {
   }
 
   std::deque<c10::IValue> nulls_;
+  size_t longest_array_;
   std::vector<c10::IValue> open_;
   std::string key_;
   c10::IValue root_;
@@ -137,9 +142,9 @@ class ValueBuilder {
 
 }  // namespace
 
-c10::IValue parse_json(std::string_view text) {
+c10::IValue parse_json(std::string_view text, size_t longest_array) {
   StrictJson json = to_strict_json(text);
-  ValueBuilder builder(std::move(json.nulls));
+  ValueBuilder builder(std::move(json.nulls), longest_array);
   nlohmann::json::sax_parse(json.text, &builder);
   return builder.root();
 }

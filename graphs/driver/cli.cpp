@@ -97,6 +97,11 @@ class CommandLine {
   }
 
   int execute(Console& console) {
+    if (options_.json) {
+      console.fail_in_json(command_ == optimize_command
+                               ? Json{{"written", false}, {"verified", false}}
+                               : Json::object());
+    }
     const Tf32SettingsGuard tf32_settings;
     if (options_.model_options.fp32) forbid_tf32();
     std::optional<StandardOutputDiversion> keeps_json_clean;

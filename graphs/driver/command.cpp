@@ -7,6 +7,16 @@
 namespace hotops::graphs::driver {
 namespace {
 
+struct IdleCode {
+  EvalMode mode;
+  const char* field;
+  const char* words;
+};
+
+constexpr IdleCode kIdleCode[] = {
+    {EvalMode::kNeverRuns, "never_run", "never run in eval mode"},
+    {EvalMode::kBypassed, "bypassed", "bypassed in eval mode, by PyTorch's fused kernel"}};
+
 Model load_with_progress(const std::filesystem::path& path, const Options& options,
                          Console& console) {
   console.progress("loading " + path.filename().string());
@@ -60,17 +70,26 @@ Json to_json(const std::vector<Difference>& differences) {
   return list;
 }
 
-Json to_json(const std::vector<Rewrite>& rewrites) {
+Json rewrites_json(const OptimizeReport& report) {
   Json list = Json::array();
-  for (const Rewrite& r : rewrites) {
+  for (const Rewrite& r : report.rewrites) {
     list.push_back({{"pass", r.pass}, {"pattern", r.pattern}, {"count", r.count}});
+    for (const IdleCode& idle : kIdleCode) {
+      if (const int64_t count = count_places(report, r, idle.mode)) list.back()[idle.field] = count;
+    }
   }
   return list;
 }
 
 void print_rewrites(const OptimizeReport& report, Console& console) {
   Table rows;
-  for (const Rewrite& r : report.rewrites) rows.push_back({r.pass, c10::str(r.count), r.pattern});
+  for (const Rewrite& r : report.rewrites) {
+    rows.push_back({r.pass, c10::str(r.count), r.pattern});
+    for (const IdleCode& idle : kIdleCode) {
+      const int64_t count = count_places(report, r, idle.mode);
+      if (count > 0) rows.back().push_back(c10::str("(", count, " ", idle.words, ")"));
+    }
+  }
   console.table(rows);
   for (const std::string& note : report.notes) console.line("  note: ", note);
 }

@@ -72,7 +72,7 @@ void check_output(const std::filesystem::path& output, const std::filesystem::pa
 
 Json to_json(const Latency& latency);
 Json to_json(const std::vector<Difference>& differences);
-Json to_json(const std::vector<Rewrite>& rewrites);
+Json rewrites_json(const OptimizeReport& report);
 void print_rewrites(const OptimizeReport& report, Console& console);
 void print_differences(const std::vector<Difference>& differences, Console& console);
 

@@ -1,19 +1,32 @@
 #include "graphs/driver/console.h"
 
 #include <algorithm>
+#include <condition_variable>
 #include <utility>
 
 namespace hotops::graphs::driver {
 namespace {
 
 constexpr std::string_view kEraseLine = "\r\x1b[K";
-constexpr std::chrono::seconds kLongestQuiet{10};
 
 size_t columns(const std::string& text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
 }  // namespace
+
+Console::Console(std::ostream& out, std::ostream& err, bool err_is_terminal,
+                 std::chrono::milliseconds log_interval)
+    : out_(out), err_(err), err_is_terminal_(err_is_terminal) {
+  if (err_is_terminal) return;
+  logger_ = std::jthread([this, log_interval](const std::stop_token& stop) {
+    std::condition_variable_any sleep;
+    std::unique_lock lock(mutex_);
+    while (!sleep.wait_for(lock, stop, log_interval, [&] { return stop.stop_requested(); })) {
+      if (!status_.empty()) err_ << "hotops: " << status_ << '\n';
+    }
+  });
+}
 
 void Console::table(const Table& rows) {
   std::vector<size_t> widths;
@@ -41,22 +54,27 @@ bool Console::finish() {
   return !(out_ << std::exchange(json_, "")).flush().fail();
 }
 
+void Console::error(const std::string& message) {
+  write(err_, "hotops: " + message);
+  if (failure_.is_null() || !json_.empty()) return;
+  failure_["failure"] = message;
+  json(failure_);
+}
+
 void Console::progress(const std::string& status) {
-  if (!err_is_terminal_) {
-    if (std::chrono::steady_clock::now() - quiet_since_ < kLongestQuiet) return;
-    quiet_since_ = std::chrono::steady_clock::now();
-    return write(err_, "hotops: " + status);
-  }
-  err_ << kEraseLine << printable(status) << std::flush;
-  showing_progress_ = true;
+  const std::scoped_lock lock(mutex_);
+  status_ = printable(status);
+  if (err_is_terminal_) err_ << kEraseLine << status_ << std::flush;
 }
 
 void Console::clear_progress() {
-  if (showing_progress_) err_ << kEraseLine << std::flush;
-  showing_progress_ = false;
+  const std::scoped_lock lock(mutex_);
+  if (err_is_terminal_ && !status_.empty()) err_ << kEraseLine << std::flush;
+  status_.clear();
 }
 
 void Console::write(std::ostream& stream, const std::string& text) {
+  const std::scoped_lock lock(mutex_);
   clear_progress();
   stream << printable(text) << '\n';
 }

@@ -4,8 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include <chrono>
+#include <mutex>
 #include <ostream>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "graphs/common/text.h"
@@ -17,8 +19,8 @@ using Table = std::vector<std::vector<std::string>>;
 
 class Console {
  public:
-  Console(std::ostream& out, std::ostream& err, bool err_is_terminal)
-      : out_(out), err_(err), err_is_terminal_(err_is_terminal) {}
+  Console(std::ostream& out, std::ostream& err, bool err_is_terminal,
+          std::chrono::milliseconds log_interval = std::chrono::seconds(10));
 
   /// One line of results.
   template <typename... Parts>
@@ -33,10 +35,12 @@ class Console {
   bool finish();
 
   void warn(const std::string& message) { write(err_, "hotops: warning: " + message); }
-  void error(const std::string& message) { write(err_, "hotops: " + message); }
+  void error(const std::string& message);
+  /// An error that comes before any document gives this one, with its message as "failure".
+  void fail_in_json(Json document) { failure_ = std::move(document); }
 
-  /// On a terminal, replaces the status line, which any other output clears. In a log, adds a line
-  /// if it has been quiet for some seconds.
+  /// On a terminal, replaces the status line, which any other output clears. In a log, the status
+  /// of the moment is added at each `log_interval`.
   void progress(const std::string& status);
   void clear_progress();
 
@@ -46,9 +50,11 @@ class Console {
   std::ostream& out_;
   std::ostream& err_;
   bool err_is_terminal_;
-  bool showing_progress_ = false;
-  std::chrono::steady_clock::time_point quiet_since_ = std::chrono::steady_clock::now();
   std::string json_;
+  Json failure_;
+  std::recursive_mutex mutex_;  // For `status_` and the streams.
+  std::string status_;
+  std::jthread logger_;
 };
 
 }  // namespace hotops::graphs::driver

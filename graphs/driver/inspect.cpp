@@ -27,7 +27,7 @@ Json info_json(const ModelInfo& info) {
   if (info.optimized) {
     optimized = {{"version", info.optimized->version}, {"passes", info.optimized->passes}};
   }
-  if (info.rewrites) rewrites = to_json(info.rewrites->rewrites);
+  if (info.rewrites) rewrites = rewrites_json(*info.rewrites);
   return {{"format", info.format},
           {"methods", info.methods},
           {"parameters", weights_json(info.parameters)},

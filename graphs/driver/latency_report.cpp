@@ -22,8 +22,11 @@ std::string percent(double share) { return c10::str(std::lround(100 * share), "%
 
 std::string speedup_text(const Latency& before, const Latency& after) {
   const bool is_real = is_slower(before, after) || is_slower(after, before);
+  const char* const doubt = after.iterations < kFewestCallsToJudge
+                                ? ", from too few calls to judge"
+                                : ", which is within the spread of the timings";
   return c10::str("speed-up ", plain(before.median_ms / after.median_ms), "x",
-                  is_real ? "" : ", which is within the spread of the timings");
+                  is_real ? "" : doubt);
 }
 
 }  // namespace hotops::graphs::driver

@@ -36,7 +36,7 @@ int optimize_command(const Options& options, Console& console) {
     console.warn(options.model.string() + ": " + warning);
   }
   if (result.failure.empty() && !result.argument_sets.empty()) {
-    std::ranges::move(reach_notes(result.reach, result.device, !report.rewrites.empty()),
+    std::ranges::move(reach_notes(result.reach, result.device, rewritten.operators()),
                       std::back_inserter(result.notes));
   }
   if (!result.latencies.empty() && is_slower(result.latencies[1], result.latencies[0])) {

@@ -1,5 +1,7 @@
 #include "graphs/driver/reach_notes.h"
 
+#include <algorithm>
+
 #include "graphs/common/text.h"
 #include "graphs/model/precision.h"
 #include "ops/common/route.h"
@@ -36,9 +38,10 @@ std::string why_stock(const std::string& route, const std::string& reason, c10::
 
 }  // namespace
 
-std::vector<std::string> reach_notes(const Reach& reach, c10::Device device, bool has_rewrites) {
+std::vector<std::string> reach_notes(const Reach& reach, c10::Device device,
+                                     const std::set<std::string>& operators) {
   if (reach.routes.empty()) {
-    if (!has_rewrites) return {"none of our kernels ran: no time is in our operators"};
+    if (operators.empty()) return {"none of our kernels ran: no time is in our operators"};
     return {
         "none of our kernels ran: no time is in our operators, since this method, in eval mode and "
         "with these inputs, never reaches the rewritten code; that code is unchecked"};
@@ -46,8 +49,14 @@ std::vector<std::string> reach_notes(const Reach& reach, c10::Device device, boo
   std::vector<std::string> notes;
   if (!reach.ran_our_kernels) {
     notes.emplace_back(
-        "none of our kernels ran: our operators handed every call to stock, so the rewrites were "
-        "checked and the kernels were not");
+        "none of our kernels ran: our operators handed every call to stock, so the rewrites that "
+        "were reached are checked and the kernels are not");
+  }
+  std::vector<std::string> uncalled;
+  std::ranges::set_difference(operators, reach.operators, std::back_inserter(uncalled));
+  if (!uncalled.empty()) {
+    notes.push_back(c10::str("these inputs never reached ", listing(uncalled),
+                             " in eval mode, so that code is unchecked"));
   }
   for (const Usage& route : reach.routes) {
     for (const auto& [reason, calls] : route.reasons) {

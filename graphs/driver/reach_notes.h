@@ -8,6 +8,8 @@
 
 namespace hotops::graphs::driver {
 
-std::vector<std::string> reach_notes(const Reach& reach, c10::Device device, bool has_rewrites);
+/// `operators` are those of ours in the model's code.
+std::vector<std::string> reach_notes(const Reach& reach, c10::Device device,
+                                     const std::set<std::string>& operators);
 
 }  // namespace hotops::graphs::driver

@@ -4,6 +4,8 @@
 
 #include "graphs/model/precision.h"
 #include "graphs/model/script.h"
+#include "graphs/model/script_graph.h"
+#include "graphs/passes/engine/ir.h"
 #include "graphs/passes/record.h"
 
 namespace hotops::graphs::driver {
@@ -54,6 +56,9 @@ RewrittenFile::RewrittenFile(const Options& options, std::vector<std::string> pa
   console.progress("rewriting");
   report_ = optimize(script.module, passes_);
   report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
+  for (const torch::jit::Node* node : nodes_of(script.module)) {
+    if (passes::is_ours(node)) operators_.insert(node->kind().toQualString());
+  }
 
   console.progress("saving");
   std::string& record = script.extra_files[passes::kRecordFile];

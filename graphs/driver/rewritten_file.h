@@ -1,6 +1,7 @@
 // The rewritten model of `hotops optimize`, saved, but not yet under its name.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ class RewrittenFile {
 
   const std::vector<std::string>& passes() const { return passes_; }
   const OptimizeReport& report() const { return report_; }
+  /// Those of our operators that its code calls.
+  const std::set<std::string>& operators() const { return operators_; }
   const std::filesystem::path& staged() { return file_.staged(); }
   void commit() { file_.commit(); }
 
@@ -24,6 +27,7 @@ class RewrittenFile {
   AtomicFile file_;
   std::vector<std::string> passes_;
   OptimizeReport report_;
+  std::set<std::string> operators_;
 };
 
 }  // namespace hotops::graphs::driver

@@ -16,7 +16,6 @@ constexpr int64_t kMostRounds = 10'000;
 
 /// Two equal models may differ by this much throughout, from where their memory happens to lie.
 constexpr double kLeastSlowdown = 1.03;
-constexpr int64_t kFewestCallsToJudge = 5;
 
 double time_one_call(const Call& call, c10::Device device) {
   const auto start = std::chrono::steady_clock::now();

@@ -36,6 +36,8 @@ void check_tensor_file_name(const std::filesystem::path& path);
 
 // What the formats share.
 
+inline constexpr size_t kMaxDimensions = 64;
+
 /// The bytes of a dense array. Refuses negative sizes and overflow.
 uint64_t array_bytes(c10::IntArrayRef shape, uint64_t element_size);
 

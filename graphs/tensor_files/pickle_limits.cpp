@@ -124,6 +124,7 @@ class PickleSurveyor {
   void push(const Value& value) {
     stack_.push_back(static_cast<Id>(values_.size()));
     values_.push_back(value);
+    count(1);
   }
   Id pop() {
     expect(!stack_.empty());
@@ -183,9 +184,12 @@ class PickleSurveyor {
   void repeat(uint64_t slot) {
     expect(slot < memo_.size());
     stack_.push_back(memo_[slot]);
-    repeated_ += values_[memo_[slot]].size - 1;
-    if (repeated_ <= kMaxUnfoldedValues) return;
-    refuse("repeats its own parts past the limit of ", kMaxUnfoldedValues, " values");
+    count(values_[memo_[slot]].size);
+  }
+  void count(int64_t values) {
+    counted_ += values;
+    if (counted_ <= kMaxUnfoldedValues) return;
+    refuse("unfolds past the limit of ", kMaxUnfoldedValues, " values");
   }
 
   std::string_view rest_;
@@ -193,7 +197,7 @@ class PickleSurveyor {
   std::vector<Id> stack_;
   std::vector<Id> memo_;
   std::vector<size_t> marks_;
-  int64_t repeated_ = 0;
+  int64_t counted_ = 0;  ///< All but the numbers that are spelled out.
   PickleSurvey survey_;
 };
 

@@ -26,7 +26,9 @@ void ask_for_huge_pages(const at::Tensor& tensor) {
 }  // namespace
 
 uint64_t array_bytes(c10::IntArrayRef shape, uint64_t element_size) {
-  if (shape.size() > 64) refuse("a shape of ", shape.size(), " dimensions is past the limit of 64");
+  if (shape.size() > kMaxDimensions) {
+    refuse("a shape of ", shape.size(), " dimensions is past the limit of ", kMaxDimensions);
+  }
   auto bytes = static_cast<int64_t>(element_size);
   for (const int64_t size : shape) {
     if (size < 0 || __builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes)) {

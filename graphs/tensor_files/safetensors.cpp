@@ -98,7 +98,8 @@ void check_coverage(std::vector<SafetensorsEntry> entries, const ByteStream& dat
 c10::IValue read_safetensors(const InputFile& file, const Key& key) {
   FileStream stream(file);
   const uint64_t header_size = little_endian(stream.text(8, "the header"));
-  const c10::IValue header = parse_json(stream.text(header_size, "the header"));
+  // A header's longest array is a shape.
+  const c10::IValue header = parse_json(stream.text(header_size, "the header"), kMaxDimensions);
   if (!header.isGenericDict()) refuse("damaged: the header is not a JSON object");
   std::vector<std::string> names = key_texts(header);
   std::erase(names, "__metadata__");

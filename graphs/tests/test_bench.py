@@ -45,7 +45,7 @@ def test_warm_up_calls_are_listed_apart_from_timed_ones(hotops, sleeper, identit
     assert both["against"]["warmup_ms"][0] >= 50
 
 
-def test_a_difference_within_the_spread_is_called_so(hotops, sleeper, identity):
+def test_a_few_calls_decide_nothing(hotops, sleeper, identity):
     words = ["ones:1", "--against", identity, "--iters", 3]
-    assert "within the spread" in hotops.ok("bench", identity, *words)
+    assert "too few calls to judge" in hotops.ok("bench", identity, *words)
     assert hotops.json("bench", sleeper(), *words)["slower"] is False

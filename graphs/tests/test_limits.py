@@ -51,6 +51,7 @@ def test_a_deep_pickle_is_refused(hotops, echo, instructions):
         (lambda: nested(lambda t: {"a": t, "b": (t,)}, 40), VALUES),
         (lambda: [[0] * 10**4] * 10**4, VALUES),
         (lambda: ["x" * 10**6] * 10**4, VALUES),
+        (lambda: [torch.ones(1)] * (10**7 + 1), VALUES),
         (lambda: torch.ones(1).expand(10**6, 10**6), EXPANSION),
         (lambda: torch.ones(10**5).unfold(0, 5 * 10**4, 1), EXPANSION),
         (lambda: [torch.ones(10**5)] * 10**5, EXPANSION),
@@ -72,6 +73,34 @@ def test_ordinary_sharing_and_nesting_are_read(hotops, save_script, echo):
     torch.save(list(torch.ones(5000, 1000).unbind()), "x.pt")
     model = save_script("def forward(self, x: List[Tensor]):\n  return torch.stack(x).sum()")
     assert hotops.result(model, "x.pt") == 5e6
+
+
+@pytest.mark.parametrize("item", [b"]", b"h\0"], ids=["new", "repeated"])
+def test_a_pickle_of_too_many_empty_lists_is_refused(hotops, echo, item):
+    save_pickle(b"](]q\0" + item * 10**7 + b"e")
+    assert VALUES in hotops.error("run", echo, "x.pt")
+
+
+def test_a_generator_is_not_run_for_a_list_that_is_too_long(hotops, save_script):
+    model = save_script("def forward(self, x: Optional[List[int]]):\n  return x is None")
+    assert VALUES in hotops.error("run", model, "zeros:1000000000000:int64")
+
+
+def test_a_safetensors_shape_is_refused_at_its_65th_dimension(hotops, identity):
+    header = b'{"x": {"shape": [' + b"1," * 65 + b"this is never parsed"
+    Path("x.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
+    assert "past the limit of 64" in hotops.error("run", identity, "x.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("x.json", b"["), ("x.safetensors", struct.pack("<Q", 10**8 + 1) + b"{")]
+)
+def test_a_vast_text_is_refused_unread(hotops, identity, name, start):
+    with open(name, "wb") as file:
+        file.write(start)
+        file.truncate(2 * 10**8)
+    words = ["--inputs", name] if name.endswith(".json") else [name]
+    assert "the limit is 100000000" in hotops.error("run", identity, *words)
 
 
 def test_a_pickle_cannot_ask_for_a_vast_memo(hotops, echo):

@@ -78,7 +78,7 @@ def test_a_missing_or_impossible_gradient_is_explained(hotops, force_field):
 
 def test_an_error_in_a_traced_model_leaves_out_pythons_traceback(hotops):
     torch.jit.trace(nn.Linear(3, 2), torch.ones(1, 3)).save("model.pt")
-    assert hotops.error("run", "model.pt", "ones:1x4", "--json", status=1) == (
+    assert hotops.error("run", "model.pt", "ones:1x4", status=1) == (
         "hotops: forward raised: mat1 and mat2 shapes cannot be multiplied (1x4 and 3x2)\n"
     )
 

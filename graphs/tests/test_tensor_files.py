@@ -148,10 +148,11 @@ def test_torch_save_without_checksums(hotops, identity):
     assert torch.equal(hotops.result(identity, "x.pt"), BASE)
 
 
-def test_safetensors_with_space_before_its_header(hotops, identity):
+@pytest.mark.parametrize("lines", [64, 5000])
+def test_safetensors_with_space_before_its_header(hotops, identity, lines):
     data = safetensors.torch.save({"x": BASE})
-    length = int.from_bytes(data[:8], "little") + 128
-    Path("x.safetensors").write_bytes(length.to_bytes(8, "little") + b"\n " * 64 + data[8:])
+    length = int.from_bytes(data[:8], "little") + 2 * lines
+    Path("x.safetensors").write_bytes(length.to_bytes(8, "little") + b"\n " * lines + data[8:])
     assert torch.equal(hotops.result(identity, "x.safetensors"), BASE)
 
 

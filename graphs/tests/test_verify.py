@@ -46,7 +46,7 @@ def test_routes_and_what_is_left_share_the_time(report, save_script, device):
     assert left.keys() == {"aten::sort", "aten::t"}
     assert left["aten::sort"]["calls"] == 1
     assert min(route["share"], left["aten::sort"]["share"]) > 0
-    assert route["share"] + sum(each["share"] for each in left.values()) <= 1 + 1e-9
+    assert route["share"] + sum(each["share"] for each in left.values()) == pytest.approx(1)
     assert "none of our kernels" not in notes(found)
 
 
@@ -307,3 +307,47 @@ def test_optimize_may_replace_its_model(hotops, save_script):
     model = save_script(SWISH)
     assert hotops.json("optimize", model, "ones:3", "-o", model, "--iters", 0)["verified"]
     assert "hotops::swish" in hotops.json("inspect", model)["operators"]
+
+
+def test_a_float64_output_that_is_zero_but_for_rounding_passes(report, save_script):
+    model = save_script(
+        "def forward(self, x):\n  return torch.layer_norm(x * torch.sigmoid(x), [768]).mean(-1)"
+    )
+    assert report(model, "randn:8x768:float64")["verified"]
+
+
+def test_rewrites_that_the_check_did_not_reach_are_named(hotops, report):
+    class Auxiliary(nn.Module):
+        def forward(self, x):
+            return x.cumsum(0) if self.training else x * torch.sigmoid(x)
+
+    found = report(saved(Auxiliary()), "randn:4")
+    assert [each.get("never_run") for each in found["rewrites"]] == [None, 1]
+    assert "never reached hotops::cumsum in" in notes(found)
+    assert "(1 never run in eval mode)" in hotops.ok("inspect", "model.pt")
+
+
+def test_inspect_marks_the_code_that_a_fused_kernel_bypasses(hotops):
+    model = saved(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    for each in hotops.json("inspect", model)["rewrites"]:
+        assert each.get("bypassed", 0) + each.get("never_run", 0) == each["count"]
+    assert "bypassed in eval mode" in hotops.ok("inspect", model)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "cause"),
+    [
+        (["ones:1x4"], 1, "mat1 and mat2 shapes cannot be multiplied"),
+        (["absent.npy"], 2, "no such file"),
+    ],
+)
+def test_an_error_is_a_json_report_too(hotops, words, status, cause):
+    model = saved(nn.Linear(3, 2))
+    for command, fields in [
+        (["run"], {}),
+        (["optimize", "-o", "fast.pt"], {"written": False, "verified": False}),
+    ]:
+        outcome = hotops(command[0], model, *words, *command[1:], "--json")
+        found = json.loads(outcome.out)
+        assert cause in found.pop("failure")
+        assert (outcome.status, found) == (status, fields)

@@ -25,7 +25,7 @@ Usage& entry(std::map<std::string, Usage>& usages, const std::string& name) {
 }
 
 std::unique_ptr<at::ObserverContext> log_route(const at::RecordFunction& range) {
-  if (!is_route(range.name())) return nullptr;
+  if (!std::string_view(range.name()).starts_with("hotops::")) return nullptr;
   const std::scoped_lock lock(route_log.writing);
   Usage& route = entry(route_log.routes, range.name());
   ++route.calls;
@@ -48,7 +48,7 @@ std::vector<Usage> costliest_first(const std::map<std::string, Usage>& usages, d
 
 }  // namespace
 
-std::vector<Usage> routes_of(const Call& call) {
+Calls calls_of(const Call& call) {
   const std::scoped_lock lock(route_log.in_use);
   route_log.routes.clear();
   const at::CallbackHandle handle =
@@ -56,26 +56,31 @@ std::vector<Usage> routes_of(const Call& call) {
   const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
   call();
   const std::scoped_lock reading(route_log.writing);
-  return costliest_first(route_log.routes, 0);
+  return route_log.routes;
 }
 
-void ReachTally::add_routes(const std::vector<Usage>& routes) {
-  for (const Usage& route : routes) {
+void ReachTally::add_calls(const Calls& calls) {
+  for (const auto& [name, route] : calls) {
+    if (!is_route(name)) {
+      operators_.insert(name);
+      continue;
+    }
     Usage& sum = entry(routes_, route.name);
     sum.calls += route.calls;
-    for (const auto& [reason, calls] : route.reasons) sum.reasons[reason] += calls;
+    for (const auto& [reason, count] : route.reasons) sum.reasons[reason] += count;
   }
 }
 
 void ReachTally::add_profile(const Profile& profile) {
   const auto time = telling_time(profile);
   for (const OperatorCost& route : profile.routes) {
+    total_ms_ += route.*time;
     // Only routes that the compared calls took count as checked.
     if (routes_.contains(route.name)) routes_.at(route.name).share += route.*time;
   }
   for (const OperatorCost& cost : profile.operators) {
-    total_ms_ += cost.*time;
     if (!cost.routes.empty() || cost.name.starts_with("hotops::")) continue;
+    total_ms_ += cost.*time;
     Usage& sum = entry(left_, cost.name);
     sum.calls += cost.calls;
     sum.share += cost.*time;
@@ -84,7 +89,8 @@ void ReachTally::add_profile(const Profile& profile) {
 
 Reach ReachTally::reach() const {
   Reach reach{.routes = costliest_first(routes_, total_ms_),
-              .left = costliest_first(left_, total_ms_)};
+              .left = costliest_first(left_, total_ms_),
+              .operators = operators_};
   reach.left.resize(std::min(reach.left.size(), kOperatorsLeft));
   reach.ran_our_kernels = !std::ranges::all_of(reach.routes, is_stock_route, &Usage::name);
   return reach;

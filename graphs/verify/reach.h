@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,13 +10,16 @@
 
 namespace hotops::graphs::verification {
 
-/// Makes the call, and counts its routes and their reasons. It needs no profiler.
-std::vector<Usage> routes_of(const Call& call);
+/// Our operators and their routes, by name.
+using Calls = std::map<std::string, Usage>;
+
+/// Makes the call, and counts those and the routes' reasons. It needs no profiler.
+Calls calls_of(const Call& call);
 
 /// Sums calls on several sets of arguments.
 class ReachTally {
  public:
-  void add_routes(const std::vector<Usage>& routes);
+  void add_calls(const Calls& calls);
   void add_profile(const Profile& profile);
   Reach reach() const;
 
@@ -23,6 +27,7 @@ class ReachTally {
   // Here each `share` is still a time.
   std::map<std::string, Usage> routes_;
   std::map<std::string, Usage> left_;
+  std::set<std::string> operators_;
   double total_ms_ = 0;
 };
 

@@ -64,16 +64,18 @@ void Reference::fall_back_from(const LaterCallError& error) {
 /// The executor can also fail in silence: a gradient that the first call gave is None from the
 /// second on. A model's state would change an output as well, but with either executor.
 void Reference::check_executor() {
-  const std::vector<Output>& first = trial_->first_outputs().all();
-  std::vector<Output> last = trial_->values().all();
-  std::erase_if(last, [](const Output& value) { return !lies_within(value.name, "output"); });
-  if (names_beyond_tolerance(compare_outputs(last, first)).empty()) return;
+  const auto outputs = [](const Values& values) {
+    return c10::filter(values.all(),
+                       [](const Output& one) { return lies_within(one.name, "output"); });
+  };
+  const auto drift = compare_outputs(outputs(trial_->values()), outputs(trial_->first_values()));
+  if (names_beyond_tolerance(drift).empty()) return;
 
   Trial unoptimized = run_in(Mode::kUnoptimized);
   std::vector<std::string> spoiled =
       names_beyond_tolerance(trial_->values().against(unoptimized.values()));
   const std::vector<std::string> varying =
-      names_beyond_tolerance(trial_->first_outputs().against(unoptimized.first_outputs()));
+      names_beyond_tolerance(trial_->first_values().against(unoptimized.first_values()));
   std::erase_if(spoiled, [&](const std::string& name) {
     return !lies_within(name, "output") || std::ranges::count(varying, name) > 0;
   });
@@ -93,7 +95,8 @@ Judgement Reference::judge_value(const Difference& difference, const Trial& othe
   const VerifyOptions& options = *conditions_.options;
   const std::string& name = difference.name;
   for (const std::string& ignored : options.ignore) {
-    if (!lies_within(name, ignored)) continue;
+    if (!lies_within(name, ignored) && !lies_within(name, c10::str(kFirstCallPrefix, ignored)))
+      continue;
     return {difference, Verdict::kIgnored, ignored + " is ignored, so it was not verified"};
   }
   if (!is_excessive(difference, options.rtol, options.atol)) return {difference, Verdict::kAgrees};
@@ -104,7 +107,7 @@ Judgement Reference::judge_value(const Difference& difference, const Trial& othe
   }
   const std::optional<std::string> excuse = excuse_as_rounding(
       other.values().at(name), trial_->values().at(name), exact_values().at(name));
-  if (!excuse) return {difference, Verdict::kDiffers};
+  if (!excuse) return {difference, Verdict::kDiffers, why_not_exact_};
   // Tolerances that the user has set are a demand to stay near the original, exact or not.
   return {difference, options.rtol || options.atol ? Verdict::kDiffers : Verdict::kRounding,
           name + " " + *excuse};
@@ -143,8 +146,9 @@ const Values& Reference::exact_values() {
   try {
     const ModelSource twin = widen_model(original_.load(at::kCPU));
     exact_ = Trial(twin, {conditions_.options, &wide, conditions_.mode}).values();
-  } catch (const std::exception&) {
-    return *exact_;  // Such a model's differences go unexcused.
+  } catch (const std::exception& error) {
+    why_not_exact_ = c10::str("the original does not run in float64 (", cause(error),
+                              "), so a difference cannot be excused as rounding");
   }
   return *exact_;
 }

@@ -12,7 +12,7 @@ namespace hotops::graphs::verification {
 struct Judgement {
   Difference difference;
   Verdict verdict;
-  std::string remark = {};  ///< why a difference was let through
+  std::string remark = {};  ///< why a difference was let through, or could not be
 };
 
 class Reference {
@@ -47,6 +47,7 @@ class Reference {
   std::vector<std::string> notes_;
   std::vector<std::vector<Difference>> repeats_;  // how further runs differed from `trial_`
   std::optional<Values> exact_;
+  std::string why_not_exact_;
 };
 
 }  // namespace hotops::graphs::verification

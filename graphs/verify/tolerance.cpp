@@ -58,7 +58,10 @@ double allowed_noise(const at::Tensor& before, const at::Tensor& exact, const at
   // The original's noise may even happen to be 0.
   const double residue = precision_of(before.scalar_type()).residue;
   const double all_noise = error_of(before, exact).max_error;
-  const bool is_all_noise = largest(exact) <= std::min(residue, all_noise * kNoiseOverZero);
+  // A float64 model has nothing finer to show its noise.
+  const bool is_measured = before.dtype() != exact.dtype();
+  const bool is_all_noise =
+      largest(exact) <= (is_measured ? std::min(residue, all_noise * kNoiseOverZero) : residue);
   return is_all_noise ? std::max(allowed, residue) : allowed;
 }
 

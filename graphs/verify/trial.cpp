@@ -21,7 +21,8 @@ ModelOptions model_options(const Conditions& conditions) {
 }
 
 c10::IValue call_in_mode(const Model& model, const Arguments& arguments, Mode mode) {
-  const torch::jit::GraphOptimizerEnabledGuard guard(mode != Mode::kUnoptimized &&
+  const bool optimizes = mode != Mode::kUnoptimized && mode != Mode::kPython;
+  const torch::jit::GraphOptimizerEnabledGuard guard(optimizes &&
                                                      torch::jit::getGraphExecutorOptimize());
   return model(arguments);
 }
@@ -48,17 +49,18 @@ Trial::Trial(const Conditions& conditions, const torch::jit::Module& loaded)
     : conditions_(conditions), model_(loaded, model_options(conditions)) {
   const Fingerprints state = fingerprints_of(loaded._ivalue(), kState);
   if (conditions.mode == Mode::kFirstCall || conditions.mode == Mode::kPython) {
-    make_last_call();
+    make_recorded_call(values_);
   } else {
-    first_outputs_.add(call(conditions.arguments->make(model_)), kOutput);
+    make_recorded_call(first_values_);
     try {
       call(conditions.arguments->make(model_));
-      make_last_call();
+      make_recorded_call(values_);
     } catch (const ModelError& error) {
       throw LaterCallError(error.what());
     }
   }
   values_.add(loaded._ivalue(), kState, state);
+  values_.append(first_values_, std::string(kFirstCallPrefix));
 }
 
 c10::IValue Trial::call(const Arguments& arguments) {
@@ -69,12 +71,14 @@ c10::IValue Trial::call(const Arguments& arguments) {
   return result;
 }
 
-void Trial::make_last_call() {
+void Trial::make_recorded_call(Values& values) {
   const Arguments arguments = conditions_.arguments->make(model_);
   const c10::IValue named = by_name(model_, arguments);
   const Fingerprints before = fingerprints_of(named, kArgument);
-  routes_ = routes_of([&] { values_.add(call(arguments), kOutput); });
-  values_.add(named, kArgument, before);
+  Calls calls = calls_of([&] { values.add(call(arguments), kOutput); });
+  calls.merge(calls_);
+  calls_ = std::move(calls);
+  values.add(named, kArgument, before);
 }
 
 Call Trial::repeated_call() const {

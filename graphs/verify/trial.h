@@ -5,10 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "graphs/verify/reach.h"
 #include "graphs/verify/values.h"
 #include "hotops/verify.h"
 
 namespace hotops::graphs::verification {
+
+/// A model with state may take other branches in its first call, as a prefill does.
+inline constexpr std::string_view kFirstCallPrefix = "first_call.";
 
 struct ArgumentSet {
   std::string name;
@@ -22,7 +26,8 @@ enum class Mode {
   kSettled,
   kUnoptimized,  ///< three calls with the executor's optimizations off
   kFirstCall,
-  kPython,  ///< one call, outside inference mode and with gradients on
+  /// One call, outside inference mode and with gradients on. The executor would only profile it.
+  kPython,
 };
 
 struct Conditions {
@@ -46,11 +51,12 @@ class Trial {
   Trial(const ModelSource& source, const Conditions& conditions);
 
   const Model& model() const { return model_; }
-  /// The outputs of the last call, its arguments, and the state after it.
+  /// The outputs of the last call, its arguments, and the state after it. Then the outputs and
+  /// arguments of the first call, with kFirstCallPrefix, if there were several.
   const Values& values() const { return values_; }
-  const Values& first_outputs() const { return first_outputs_; }
-  /// The routes of the last call.
-  const std::vector<Usage>& routes() const { return routes_; }
+  const Values& first_values() const { return first_values_; }
+  /// What the last call ran, and what only the first did.
+  const Calls& calls() const { return calls_; }
   bool is_random() const { return is_random_; }
 
   /// Further calls, on one copy of the arguments, for timing.
@@ -59,13 +65,13 @@ class Trial {
  private:
   Trial(const Conditions& conditions, const torch::jit::Module& loaded);
   c10::IValue call(const Arguments& arguments);
-  void make_last_call();
+  void make_recorded_call(Values& values);
 
   Conditions conditions_;
   Model model_;
   Values values_;
-  Values first_outputs_;
-  std::vector<Usage> routes_;
+  Values first_values_;
+  Calls calls_;
   bool is_random_ = false;
 };
 

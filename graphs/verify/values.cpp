@@ -68,6 +68,11 @@ void Values::add(const c10::IValue& value, const std::string& name) {
   for (const Output& part : flatten(value, name)) add_changed(part);
 }
 
+void Values::append(const Values& other, const std::string& prefix) {
+  for (const Output& part : other.all_) all_.push_back({prefix + part.name, part.value});
+  for (const std::string& name : other.changed_) changed_.insert(prefix + name);
+}
+
 void Values::add_changed(const Output& part) {
   const auto copy = [](const at::Tensor& tensor) { return tensor.detach().clone(); };
   all_.push_back({part.name, map_tensors(part.value, copy)});

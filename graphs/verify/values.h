@@ -26,6 +26,9 @@ class Values {
   /// The same for a value that is new as a whole.
   void add(const c10::IValue& value, const std::string& name);
 
+  /// Takes in all of `other`, with `prefix` before each name.
+  void append(const Values& other, const std::string& prefix);
+
   const std::vector<Output>& all() const { return all_; }
   /// None if there is no such value.
   c10::IValue at(const std::string& name) const;

@@ -99,10 +99,13 @@ class Verifier {
     }
     const bool as_python = reference.conditions().mode == Mode::kPython;
     for (const auto& [difference, verdict, remark] : reference.judge(*trial)) {
+      // The report has these values already, from another call.
+      const bool of_first_call = difference.name.starts_with(kFirstCallPrefix);
+      if (of_first_call && !result_.failure.empty()) continue;
       if (verdict == Verdict::kDiffers) {
         fail(reference, difference.name, describe_difference(difference) + where);
-      } else if (as_python) {
-        continue;  // These values are in the report already.
+      } else if (as_python || of_first_call) {
+        continue;
       }
       result_.findings.push_back({difference, verdict, set});
       if (!remark.empty()) note(remark);
@@ -117,7 +120,7 @@ class Verifier {
     const std::optional<Trial> trial = compare_with(reference, set, on_set(set));
     note_names(reference.trial());
     if (!trial) return;
-    reach_.add_routes(trial->routes());
+    reach_.add_calls(trial->calls());
     if (!result_.failure.empty() || reference.conditions().mode == Mode::kFirstCall) return;
     // Timing comes first, because profiling leaves later GPU launches slower.
     if (set == 0 && options_.timing) time_both(reference.trial(), *trial);

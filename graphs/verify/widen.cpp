@@ -21,6 +21,25 @@ void widen_dtype_argument(torch::jit::Node* node) {
                      node->owningGraph()->insertConstant(wide_dtype(dtype->toScalarType())));
 }
 
+/// Operators such as `ones`, and the division of integers, give float32 whatever their inputs are.
+void widen_result(torch::jit::Node* node) {
+  if (!node->kind().is_aten() || node->outputs().size() != 1 ||
+      node->output()->type()->kind() != c10::TypeKind::TensorType) {
+    return;
+  }
+  torch::jit::Graph& graph = *node->owningGraph();
+  torch::jit::Value* result = node->output();
+  const torch::jit::use_list uses = result->uses();
+  const torch::jit::WithInsertPoint after(node->next());
+  // A graph has dtypes as numbers, and float64's is the one after float32's.
+  static_assert(static_cast<int>(at::kDouble) == static_cast<int>(at::kFloat) + 1);
+  torch::jit::Value* dtype = graph.insert(c10::prim::dtype, {result});
+  torch::jit::Value* is_float = graph.insert(c10::aten::eq, {dtype, at::kFloat});
+  dtype = graph.insert(c10::aten::add, {dtype, graph.insert(c10::aten::Int, {is_float})});
+  torch::jit::Value* wide = graph.insert(c10::aten::to, {result}, {{"dtype", dtype}});
+  for (const torch::jit::Use& use : uses) use.user->replaceInput(use.offset, wide);
+}
+
 }  // namespace
 
 at::Tensor widened(const at::Tensor& tensor) {
@@ -42,6 +61,7 @@ torch::jit::Module widen_model(const torch::jit::Module& model) {
     for (torch::jit::Node* node : passes::all_nodes(*function->graph())) {
       if (node->kind() != c10::prim::Constant) {
         widen_dtype_argument(node);
+        widen_result(node);
       } else if (const std::optional<c10::IValue> constant = torch::jit::toIValue(node->output())) {
         widen_tensors(*constant);
       }

@@ -1,4 +1,4 @@
-"""What the hotops command costs: loading a large tensor file, and calling a model."""
+"""What the hotops command costs: loading a large tensor file, calling a model, rewriting one."""
 
 import argparse
 import json
@@ -30,6 +30,13 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 class Count(nn.Module):
     def forward(self, x: torch.Tensor) -> int:
         return x.numel()
+
+
+class Weights(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(8, 8) / 1000)
+        self.bias = nn.Parameter(torch.zeros(8))
 
 
 def seconds_and_bytes(*command: str | Path) -> list[float]:
@@ -92,6 +99,23 @@ def measure_calls(driver: Path, folder: Path) -> None:
         print(f"  {case:26} hotops bench {min(ours):.4f} ms, Python {min(python):.4f} ms")
 
 
+def measure_optimize(driver: Path, folder: Path) -> None:
+    print("optimize on blocks of `h = silu(linear(x)) * linear(x); h += x`")
+    block = (
+        "  h = torch.silu(torch.linear(x, self.weight, self.bias)) * torch.linear(x, self.weight)\n"
+        "  h += x\n"
+        "  x = h\n"
+    )
+    for blocks in (300, 3000):
+        model = script(Weights())
+        model.define(f"def forward(self, x):\n{block * blocks}  return x\n")
+        model.save(str(path := folder / "blocks.pt"))
+        command: list[str | Path] = [driver, "optimize", path, "-o", folder / "fast.pt"]
+        alone, verified = (seconds_and_bytes(*command, *words)[0] for words in ([], ["randn:4x8"]))
+        nodes = len(list(model.graph.nodes()))
+        print(f"  {nodes:6} nodes: {alone:.1f} s, and {verified:.1f} s with inputs to verify on")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench-driver", description=__doc__)
     parser.add_argument("driver", type=Path, help="the hotops program")
@@ -100,6 +124,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         measure_loading(arguments.driver, Path(folder), int(arguments.gib * 2**30))
         measure_calls(arguments.driver, Path(folder))
+        measure_optimize(arguments.driver, Path(folder))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@
 #include "cpp_tests/graphs/passes/models.h"
 #include "cpp_tests/graphs/verify/kernels.h"
 #include "graphs/driver/cli.h"
+#include "graphs/driver/console.h"
 #include "hotops/optimize.h"
 
 namespace hotops::testing {
@@ -202,6 +203,18 @@ TEST_F(OptimizeCommand, WritesNothingAfterBadUsageOrAnOriginalThatRaises) {
   EXPECT_EQ(optimize(), 1);
   EXPECT_FALSE(said("at fault"));
   EXPECT_FALSE(fs::exists(fast()));
+}
+
+TEST(Progress, OfOneLongStepIsRepeatedInALog) {
+  std::ostringstream out;
+  std::ostringstream err;
+  {
+    graphs::driver::Console console(out, err, false, std::chrono::milliseconds(1));
+    console.progress("waiting");
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  }
+  EXPECT_TRUE(err.str().starts_with("hotops: waiting\nhotops: waiting\n")) << err.str();
+  EXPECT_EQ(out.str(), "");
 }
 
 }  // namespace

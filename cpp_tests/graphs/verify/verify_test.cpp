@@ -148,7 +148,8 @@ TEST(Verify, JudgesAnOutputThatIsZeroButForRoundingByFloat64) {
   const auto otherwise_rounded = [](const at::Tensor& x, double beta) {
     return right_swish(x.to(at::kDouble), beta).to(x.dtype());
   };
-  for (const char* reduction : {"", ".sum(0)", ".sum()", ".mean() * 1e4"}) {
+  for (const char* reduction : {"", ".sum(0)", ".sum()", ".mean() * 1e4",
+                                " @ torch.ones([4, 4]).tril()", " @ (m.long() / 2)"}) {
     SCOPED_TRACE(reduction);
     {
       const auto rounding = with_kernel("hotops", "swish", otherwise_rounded);
@@ -190,6 +191,21 @@ TEST(Verify, FindsAFaultThatShowsOnlyOnALaterSetOfArguments) {
       optimize_and_verify(model_with(forward_source("return x * x.sigmoid()")), {},
                           {forward_inputs(at::kFloat), forward_inputs(at::kDouble)});
   EXPECT_TRUE(mentions(result.failure, "on argument set 1; the pass at fault is swish"));
+}
+
+TEST(Verify, FindsAFaultThatShowsOnlyInTheFirstCallOnALaterSet) {
+  Module model("__torch__.Prefill");
+  model.register_attribute("calls", c10::IntType::get(), 0);
+  model.define(forward_source("self.calls += 1\nreturn x * x.sigmoid() if self.calls == 1 else y"));
+  const auto wrong = with_kernel("hotops", "swish", [](const at::Tensor& x, double beta) {
+    return right_swish(x, x.scalar_type() == at::kFloat ? beta : -beta);
+  });
+  const std::vector sets = {forward_inputs(at::kFloat), forward_inputs(at::kDouble)};
+  const Verification result = optimize_and_verify(model, {}, sets);
+  EXPECT_TRUE(mentions(result.failure, "first_call.output differs"));
+  EXPECT_TRUE(mentions(result.failure, "the pass at fault is swish"));
+  EXPECT_TRUE(result.reach.operators.contains("hotops::swish"));
+  EXPECT_EQ(optimize_and_verify(model, {.ignore = {"output"}}, sets).failure, "");
 }
 
 TEST(Verify, RefusesAModelThatFailsLaterThanItsOriginal) {

@@ -36,8 +36,10 @@ struct Latency {
   std::vector<double> warmup_ms = {};  ///< of each call before the timed ones
 };
 
+inline constexpr int64_t kFewestCallsToJudge = 5;
+
 /// Whether `latency` is over 3% above `other`, and beyond the spread of the two: nine in ten of its
-/// calls took longer than nine in ten of the other's. Fewer than five calls show nothing.
+/// calls took longer than nine in ten of the other's. Too few calls show nothing.
 bool is_slower(const Latency& latency, const Latency& other);
 
 /// One Latency per call. The calls take turns, so that drift affects them alike.

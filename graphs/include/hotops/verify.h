@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -85,6 +86,7 @@ struct Reach {
   bool ran_our_kernels = false;
   std::vector<Usage> routes = {};  ///< costliest first
   std::vector<Usage> left = {};    ///< the costliest stock operators; needs VerifyOptions::profile
+  std::set<std::string> operators = {};  ///< those of ours that were called
 };
 
 struct Verification {

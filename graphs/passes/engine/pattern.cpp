@@ -2,8 +2,39 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
+
+#include "graphs/passes/engine/effects.h"
 
 namespace hotops::graphs::passes {
+namespace {
+
+/// Follows a value's strides through the operators that pass them on, which products do not.
+bool strides_may_reach_a_view(const Value* start) {
+  constexpr size_t kMostValues = 64;  // Keeps the time linear. Past it, the answer is yes.
+  static const std::set<Symbol> kViews = {aten::view, aten::view_as, aten::as_strided,
+                                          aten::view_as_complex};
+  static const std::set<Symbol> kProducts = {
+      aten::linear, aten::matmul, aten::mm, aten::addmm, aten::bmm, ours("linear"), ours("matmul")};
+  std::vector<const Value*> values = {start};
+  for (size_t i = 0; i < values.size(); ++i) {
+    for (const torch::jit::Use& use : values[i]->uses()) {
+      const Node* user = use.user;
+      if (kViews.contains(user->kind()) || values.size() > kMostValues) return true;
+      if (kProducts.contains(user->kind())) continue;
+      // What leaves a branch or a loop comes out of the node that owns it.
+      if (user->kind() == prim::Return) user = user->owningBlock()->owningNode();
+      if (!user) continue;
+      for (const Value* output : user->outputs()) {
+        if (holds_tensors(*output->type()) && std::ranges::count(values, output) == 0)
+          values.push_back(output);
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
 
 Value* Match::operator[](std::string_view name) const {
   for (const auto& [key, value] : names) {
@@ -107,6 +138,12 @@ Pattern kept(Pattern pattern) {
   return [pattern = std::move(pattern)](Value* value, Match& match) {
     if (std::ranges::count(match.kept, value) == 0) match.kept.push_back(value);
     return pattern(value, match);
+  };
+}
+
+Pattern not_viewed(Pattern pattern) {
+  return [pattern = std::move(pattern)](Value* value, Match& match) {
+    return pattern(value, match) && !strides_may_reach_a_view(value);
   };
 }
 

@@ -68,6 +68,10 @@ Pattern op(Symbol kind, std::vector<Pattern> inputs);
 /// the sum in `norm(x + residual)`. The replacement gives it as a further result.
 Pattern kept(Pattern pattern);
 
+/// An expression whose replacement may lay its result out otherwise. It matches only if the
+/// function takes no `view` that could then fail.
+Pattern not_viewed(Pattern pattern);
+
 /// The first of the choices that matches.
 Pattern either(std::vector<Pattern> choices);
 

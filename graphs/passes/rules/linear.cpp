@@ -93,6 +93,11 @@ std::vector<Rule> rules() {
   const Pattern a = tensor("a");
   const Pattern b = tensor("b");
   const std::vector<Pattern> bare = {a, b, none(), constant("none")};
+  // A sum takes its strides from its left term, unless that is a vector, and ours from the product.
+  const Pattern product = op(kMatmul, bare);
+  const Pattern biased = either({op(aten::add, {product, tensor("bias"), number(1)}),
+                                 op(aten::add, {named("bias", weight(1)), product, number(1)}),
+                                 not_viewed(op(aten::add, {tensor("bias"), product, number(1)}))});
   std::vector<Rule> all = {
       {"linear", op(aten::linear, {a, b, named("bias", any())}), build_product(kLinear, false)},
       {"matmul", either({op(aten::matmul, {a, b}), op(aten::mm, {a, b})}),
@@ -100,8 +105,7 @@ std::vector<Rule> rules() {
       // Under autocast, addmm and linear cast their bias down, and an addition does not.
       {"addmm", op(aten::addmm, {tensor("bias"), a, b, number(1), number(1)}),
        build_product(kLinear, true)},
-      {"bias after a matmul", plus(op(kMatmul, bare), tensor("bias")),
-       build_product(kMatmul, false)},
+      {"bias after a matmul", biased, build_product(kMatmul, false)},
       // What is added to a linear is most often a residual, for which there is nothing to win.
       {"bias after a linear", plus(op(kLinear, bare), named("bias", weight(1))),
        build_product(kMatmul, true)},

@@ -8,7 +8,11 @@ std::vector<Rule> rules() {
   const Pattern saved = saved_for_backward(tensor("gate"));
   const Pattern gate = either({op(ours("swish"), {saved, number(1)}), op(aten::silu, {saved}),
                                op(aten::silu_, {tensor("gate")})});
-  return {{"swish(gate) * up", times(gate, tensor("up")), [](const Match& match) {
+  // A product takes its strides from its left factor, and swiglu from the gate.
+  const Pattern up = tensor("up");
+  const Pattern product =
+      either({op(aten::mul, {gate, up}), not_viewed(op(aten::mul, {up, gate}))});
+  return {{"swish(gate) * up", product, [](const Match& match) {
              return match.graph().insert(ours("swiglu"), {match["gate"], match["up"]});
            }}};
 }

@@ -33,6 +33,16 @@ TEST(SwigluPass, LeavesNearMissesAlone) {
   });
 }
 
+TEST(SwigluPass, KeepsTheStridesThatAViewNeeds) {
+  expect_rewrites({
+      {"return (y * torch.silu(x.t())).view([-1])", ""},
+      {"return (y * torch.silu(x.t()) + 1).tanh().view([-1])", ""},
+      {"z = y\nif k > 0:\n  z = y * torch.silu(x.t())\nreturn z.view([-1])", ""},
+      {"return (torch.silu(x) * y.t()).view([-1])", "swiglu"},
+      {"return torch.linear(y * torch.silu(x.t()), self.w).view([-1])", "swiglu linear"},
+  });
+}
+
 TEST(SwigluPass, KeepsAnInPlaceSiluWhoseWriteCanBeSeen) {
   expect_rewrites({
       {"return torch.silu_(x) * y", ""},
