@@ -16,6 +16,12 @@ __device__ inline int uniform(int value) { return __shfl_sync(kAllLanes, value, 
 __device__ inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 __device__ inline void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 
+/// For a pointer, it keeps constant offsets from it inside the instructions that use them.
+template <class T>
+__device__ void pin(T*& pointer) {
+  asm volatile("" : "+l"(pointer));
+}
+
 template <class T, int kSize>
 __device__ void pin(T (&values)[kSize]) {
 #pragma unroll

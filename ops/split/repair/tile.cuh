@@ -148,7 +148,7 @@ class TileMultiplier {
   __device__ void add_part(int stage) {
     const auto& [hi, lo] = shared_.b[stage];
     float round_sums[kPartColumns / 2];
-    start_products(round_sums, a_, sm90::shared_address(hi[kPart * kPartColumns]),
+    start_products<Parts::kTf32>(round_sums, a_, sm90::shared_address(hi[kPart * kPartColumns]),
                    sm90::shared_address(lo[kPart * kPartColumns]));
     await_products(round_sums);
 #pragma unroll

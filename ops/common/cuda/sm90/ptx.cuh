@@ -28,6 +28,34 @@ __device__ inline float2 load_shared_pair(uint32_t address) {
   return pair;
 }
 
+__device__ inline uint4 load_shared(uint32_t address) {
+  uint4 words;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(address)
+               : "memory");
+  return words;
+}
+
+__device__ inline void store_shared(uint32_t address, uint4 words) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words.x),
+               "r"(words.y), "r"(words.z), "r"(words.w)
+               : "memory");
+}
+
+/// A warp reads 16 × 16 halves as the left operand of a wgmma. Lane i gives the address of the
+/// eight in row i % 16 from column 8 * (i / 16) on.
+__device__ inline void load_fragment(uint32_t (&fragment)[4], uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+               : "r"(address)
+               : "memory");
+}
+
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// Arrives at the same barrier in block `rank` of the cluster. It orders no memory across the
 /// cluster, which cuda::ptx's form does at the price of a fence.
 __device__ inline void arrive_in_block(uint64_t* barrier, uint32_t rank) {

@@ -69,7 +69,7 @@ class Ring {
     ptx::mbarrier_arrive(&empty_[stage(turn)]);
   }
 
- private:
+ protected:
   __device__ static uint32_t lap(uint32_t turn) { return turn / kStages % 2; }
 
   __device__ static void wait(uint64_t* barrier, uint32_t parity) {
@@ -77,8 +77,34 @@ class Ring {
     }
   }
 
+ private:
   uint64_t full_[kStages];
   uint64_t empty_[kStages];
+};
+
+/// A ring with a third party between the two. It calls `await`, converts the stage where it lies,
+/// and calls `pass_on`. The emptying side then calls `await_converted`.
+template <int kStages>
+class ConvertingRing : public Ring<kStages> {
+ public:
+  __device__ void initialize(uint32_t converting_warps, uint32_t releases) {
+    Ring<kStages>::initialize(releases);
+    for (uint64_t& barrier : converted_) ptx::mbarrier_init(&barrier, converting_warps);
+  }
+
+  /// For a whole warp. The tensor cores will see what it has written.
+  __device__ void pass_on(uint32_t turn) {
+    ptx::fence_proxy_async(ptx::space_shared);
+    __syncwarp();
+    if (ptx::get_sreg_laneid() == 0) ptx::mbarrier_arrive(&converted_[this->stage(turn)]);
+  }
+
+  __device__ void await_converted(uint32_t turn) {
+    this->wait(&converted_[this->stage(turn)], this->lap(turn));
+  }
+
+ private:
+  uint64_t converted_[kStages];
 };
 
 }  // namespace hotops::ops::sm90

@@ -10,11 +10,13 @@ __device__ inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" 
 __device__ inline void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
-__device__ inline void wgmma_wait() {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+/// The latest `kPending` runs may still be under way.
+template <int kPending = 0>
+__device__ void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Describes a matrix in shared memory whose rows are 128 bytes of K, in the 128-byte swizzle.
+/// Describes a matrix in shared memory whose rows are 128 bytes, in the 128-byte swizzle.
 /// Adding n to a descriptor moves it on by 16 * n bytes.
 __device__ inline uint64_t wgmma_descriptor(uint32_t address) {
   constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
@@ -29,8 +31,8 @@ __device__ inline uint64_t wgmma_descriptor(uint32_t address) {
 #define HOTOPS_32(use, i) \
   HOTOPS_8(use, i), HOTOPS_8(use, i + 8), HOTOPS_8(use, i + 16), HOTOPS_8(use, i + 24)
 #define HOTOPS_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAdd})
-#define HOTOPS_FIRST_32 \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+#define HOTOPS_FIRST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define HOTOPS_FIRST_32 HOTOPS_FIRST_16 ", " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define HOTOPS_FIRST_64 HOTOPS_FIRST_32 ", " \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
@@ -41,6 +43,18 @@ __device__ inline uint64_t wgmma_descriptor(uint32_t address) {
 #define HOTOPS_WGMMA_TF32(use) \
   asm volatile("wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 {" HOTOPS_FIRST_32 \
                "}, {%32, %33, %34, %35}, %36, %37, 1, 1;" : HOTOPS_32(use, 0) : HOTOPS_INPUTS)
+#define HOTOPS_WGMMA_32(use) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" HOTOPS_FIRST_16 \
+               "}, {%16, %17, %18, %19}, %20, %21, 1, 1, %22;" \
+               : HOTOPS_8(use, 0), HOTOPS_8(use, 8) : HOTOPS_INPUTS, "n"(int{kRowsAreSteps}))
+#define HOTOPS_WGMMA_64(use) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" HOTOPS_FIRST_32 \
+               "}, {%32, %33, %34, %35}, %36, %37, 1, 1, %38;" \
+               : HOTOPS_32(use, 0) : HOTOPS_INPUTS, "n"(int{kRowsAreSteps}))
+#define HOTOPS_WGMMA_64_SHARED(use) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" HOTOPS_FIRST_32 \
+               "}, %32, %33, %34, 1, 1, 0, 0;" \
+               : HOTOPS_32(use, 0) : "l"(a), "l"(b), "n"(int{kAdd}))
 #define HOTOPS_WGMMA_128(use) \
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" HOTOPS_FIRST_64 \
                "}, {%64, %65, %66, %67}, %68, %69, 1, 1, 0;" \
@@ -62,9 +76,26 @@ __device__ void wgmma(float (&d)[96], const uint32_t (&a)[4], uint64_t b) {
   if constexpr (kAdd) HOTOPS_WGMMA_192("+f"); else HOTOPS_WGMMA_192("=f");
 }
 
-/// The same in TF32, for 64 columns and 8 steps of K.
-template <bool kAdd>
+/// A row of b's memory holds the steps of one column, or with kRowsAreSteps, the columns of one step.
+template <bool kAdd, bool kRowsAreSteps = false>
 __device__ void wgmma(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
+  if constexpr (kAdd) HOTOPS_WGMMA_64("+f"); else HOTOPS_WGMMA_64("=f");
+}
+
+template <bool kAdd, bool kRowsAreSteps = false>
+__device__ void wgmma(float (&d)[16], const uint32_t (&a)[4], uint64_t b) {
+  if constexpr (kAdd) HOTOPS_WGMMA_32("+f"); else HOTOPS_WGMMA_32("=f");
+}
+
+/// With `a` in shared memory too.
+template <bool kAdd>
+__device__ void wgmma(float (&d)[32], uint64_t a, uint64_t b) {
+  if constexpr (kAdd) HOTOPS_WGMMA_64_SHARED("+f"); else HOTOPS_WGMMA_64_SHARED("=f");
+}
+
+/// In TF32, for 64 columns and 8 steps of K.
+template <bool kAdd>
+__device__ void wgmma_tf32(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
   if constexpr (kAdd) HOTOPS_WGMMA_TF32("+f"); else HOTOPS_WGMMA_TF32("=f");
 }
 // clang-format on
@@ -73,10 +104,14 @@ __device__ void wgmma(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
 #undef HOTOPS_8
 #undef HOTOPS_32
 #undef HOTOPS_INPUTS
+#undef HOTOPS_FIRST_16
 #undef HOTOPS_FIRST_32
 #undef HOTOPS_FIRST_64
 #undef HOTOPS_NEXT_32
 #undef HOTOPS_WGMMA_TF32
+#undef HOTOPS_WGMMA_32
+#undef HOTOPS_WGMMA_64
+#undef HOTOPS_WGMMA_64_SHARED
 #undef HOTOPS_WGMMA_128
 #undef HOTOPS_WGMMA_192
 

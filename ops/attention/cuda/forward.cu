@@ -1,0 +1,258 @@
+// The forward pass. A consumer warpgroup holds 64 queries and a running softmax for each, and takes
+// 64 keys at a time: scores, weights, and their sum of values. No score leaves its registers.
+#include <cfloat>
+
+#include "ops/attention/cuda/attention.h"
+#include "ops/attention/cuda/exact.cuh"
+#include "ops/attention/cuda/masking.cuh"
+#include "ops/attention/cuda/products.cuh"
+
+#ifndef V_TURNS
+#define V_TURNS 1
+#endif
+#ifndef V_OVERLAP
+#define V_OVERLAP 64
+#endif
+
+namespace hotops::ops::attention::cuda {
+namespace {
+
+/// Computes 8 rows again, and writes those for which this thread says so.
+template <int kSize>
+__device__ void repair(const Problem& p, const Job& job, int h, bool writes, bool writes_statistics) {
+  const exact::QueryRows rows(p, job.batch, job.head, job.row(h) - exact::lane_row());
+  exact::Softmax softmax;
+  exact::Sums<kSize> sums;
+  for (int key = 0; key < rows.end(); key += exact::kRows) {
+    exact::Pair weights = rows.scores(key);
+    const double shrink = softmax.weigh(weights);
+    if (shrink != 1) sums.scale(shrink);
+    __syncwarp();
+    sums.add(weights, rows.values, key);
+  }
+  const double inverse_total = softmax.inverse_total();
+  if (!writes) return;
+  sums.scale(inverse_total);
+  sums.store(p.result.row(job.batch, job.head, job.row(h)), p.value_size);
+  if (writes_statistics && p.statistics && own_column() == 0) {
+    p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = {
+        inverse_total == 0 ? 0 : static_cast<float>(softmax.top()), static_cast<float>(inverse_total)};
+  }
+}
+
+/// A tile's scores, relative to each row's top score in that tile. The weights then use all of
+/// fp16's range under a fixed scale.
+struct TileScores {
+  /// The scores are `items` times `factor`, which is positive.
+  __device__ static TileScores of(const float (&items)[kScores], float factor) {
+    TileScores tile;
+    tile.slope = factor * kLog2E;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float parts[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+      for (int i = 0; i < kScores; ++i) {
+        if (row_of_item(i) == h) parts[i % 2] = fmaxf(parts[i % 2], items[i]);
+      }
+      const float peak = row_max(fmaxf(parts[0], parts[1]));
+      tile.tops[h] = __fmul_rn(peak, factor);
+#pragma unroll
+      for (int i = 0; i < kScores; ++i) {
+        if (row_of_item(i) == h) tile.drops[i] = items[i] - fmaxf(peak, -FLT_MAX);
+      }
+    }
+    pin(tile.drops);  // Or a caller's branches would meet earlier, and copy the accumulator.
+    return tile;
+  }
+
+  __device__ float weight(int item) const { return fast_exp2(drops[item] * slope); }
+
+  float drops[kScores];
+  float slope;
+  float tops[2];
+};
+
+/// A thread's two queries, over the keys so far.
+template <int kSize>
+class RunningSoftmax {
+ public:
+  /// Takes in a tile, all but its sum of values.
+  __device__ void weigh(const TileScores& tile, float value_unit, Weights& weights) {
+    const split::Scale scale(1.0F);
+    float shrinks[2];
+    float shares[2];
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float top = tile.tops[h];
+      const float ratio = fast_exp2(-kLog2E * fabsf(top - tops_[h]));
+      shrinks[h] = top > tops_[h] ? ratio : 1;
+      shares[h] = top > tops_[h] ? 1 : ratio;
+      tops_[h] = fmaxf(tops_[h], top);
+    }
+    float items[kScores];
+    float totals[2][2] = {};
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) {
+      items[i] = tile.weight(i);
+      float& total = totals[row_of_item(i)][i % 2];
+      total = i < 4 ? items[i] : total + items[i];
+    }
+    weights.set(items, {scale, scale});
+    const float unit = value_unit * scale.inverse;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      weights.factors[h] = shares[h] * unit;
+      totals_[h] = fmaf(totals_[h], shrinks[h], (totals[h][0] + totals[h][1]) * shares[h]);
+      harms_[h] = fmaf(harms_[h], shrinks[h], harm_of(shares[h] * scale.inverse, value_unit, kTileRows));
+    }
+    if (__any_sync(kAllLanes, shrinks[0] != 1 || shrinks[1] != 1)) {
+#pragma unroll
+      for (int i = 0; i < kSize / 2; ++i) sums[i] *= shrinks[row_of_item(i)];
+    }
+  }
+
+  /// `score_harm` is the most that any score can have suffered.
+  __device__ void finish(const Problem& p, const Job& job, float score_harm) const {
+    uint32_t refused = 0;  // For each row, a bit for its result and one for its scores.
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float total = row_sum(totals_[h]);
+      const float witness = largest_magnitude(sums, h);
+      const Statistics statistics = total == 0 ? Statistics{} : Statistics{tops_[h], __frcp_rn(total)};
+      if (job.row(h) >= p.queries) continue;
+      store_row(p.result.row(job.batch, job.head, job.row(h)), p.value_size, sums, h,
+                statistics.inverse_total);
+      if (p.statistics && own_column() == 0)
+        p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = statistics;
+      // A NaN that came in with the inputs is the right result, and leaves the harm finite.
+      const bool refuses_sum = !(harms_[h] < INFINITY) || (harms_[h] > kHarmAllowed * witness && !isnan(total));
+      refused |= (refuses_scores(score_harm, statistics.top) ? 3 : refuses_sum) << 2 * h;
+    }
+    if (!__any_sync(kAllLanes, refused != 0)) return;
+#pragma unroll 1
+    for (int h = 0; h < 2; ++h, refused >>= 2) {
+      if (__any_sync(kAllLanes, refused & 1)) repair<kSize>(p, job, h, refused & 1, refused & 2);
+    }
+  }
+
+  float sums[kSize / 2] = {};
+
+ private:
+  float tops_[2] = {-FLT_MAX, -FLT_MAX};
+  float totals_[2] = {};  ///< Of this thread's weights alone.
+  float harms_[2] = {};
+};
+
+/// The two consumers start their products in turn, so that one's softmax runs beside the other's
+/// products. Left alone, they would fall into step and wait for the tensor cores together.
+struct Turns {
+  static constexpr int kBoth = 2 * sm90::kWarpgroupSize;
+
+  __device__ static void take() {
+    if (V_TURNS) sm90::wait_at_named_barrier<kBoth>(kTurnBarrier + own_warpgroup());
+  }
+  __device__ static void pass() {
+    if (V_TURNS) sm90::pass_named_barrier<kBoth>(kTurnBarrier + 1 - own_warpgroup());
+  }
+};
+
+template <int kSize>
+class Forward {
+  using Queries = HeldTile<kSize, kSize <= 96 ? Kept::kBoth : Kept::kHi>;
+  /// Whether there are registers for one tile's sum and the next tile's scores at once.
+  static constexpr bool kOverlaps = kSize <= V_OVERLAP;
+
+ public:
+  using S = Shape<kSize, /*kQueriesHeld=*/true, 1, Queries::kParkedBytes>;
+
+  __device__ static void run(Stage<S> stage, const Sweep& sweep, std::nullptr_t /*extra*/) {
+    if (kOverlaps && stage.warpgroup() == 1) Turns::pass();
+    while (!stage.has(Content::kEnd)) {
+      const Job job(stage.header());
+      Forward self(sweep.problem, stage);
+      stage = stage.next();
+      while (stage.has(Content::kStreamed)) stage = self.take(stage);
+      const Problem& p = sweep.problem;
+      self.softmax_.finish(p, job, harm_of(self.queries_.unit, self.key_unit_, p.key_size) * fabsf(p.scale));
+    }
+    if (kOverlaps && stage.warpgroup() == 0) Turns::take();
+  }
+
+ private:
+  __device__ Forward(const Problem& problem, const Stage<S>& stage)
+      : problem_(problem), queries_(stage, 0) {}
+
+  /// Works through one streamed stage or more, and returns the next.
+  __device__ Stage<S> take(Stage<S> stage) {
+    if (kOverlaps) Turns::take();
+    if (stage.asks(duty::kSkip)) {
+      if (kOverlaps) Turns::pass();
+      stage.release();
+      return stage.next();
+    }
+    Weights weights;
+    float scores[kScores];
+    queries_.template start_scores<true>(scores, stage.tile(0));
+    if (kOverlaps) Turns::pass();
+    weigh(stage, scores, weights);
+    if constexpr (kOverlaps) {
+      Stage<S> next = stage.next();
+      for (; next.has(Content::kStreamed) && !next.asks(duty::kSkip); next = next.next()) {
+        Turns::take();
+        PanelSum<kSize, 0> sum(weights, stage.tile(1));
+        queries_.template start_scores<true>(scores, next.tile(0));
+        Turns::pass();
+        sum.template add_to<1>(softmax_.sums, weights);
+        stage.release();
+        stage = next;
+        weigh(stage, scores, weights);
+      }
+      add_weighted<kSize>(softmax_.sums, weights, stage.tile(1));
+      stage.release();
+      return next;
+    } else {
+      add_weighted<kSize>(softmax_.sums, weights, stage.tile(1));
+      stage.release();
+      return stage.next();
+    }
+  }
+
+  /// Waits for the scores, which are under way.
+  __device__ void weigh(const Stage<S>& stage, float (&scores)[kScores], Weights& weights) {
+    const Header& header = stage.header();
+    const float value_unit = header.units[1];
+    key_unit_ = fmaxf(key_unit_, header.units[0]);
+    const float factor = queries_.unit * header.units[0] * problem_.scale;
+    pin(softmax_.sums);
+    TileScores tile;
+    if (stage.asks(duty::kReadMask | duty::kTrim) || !(factor >= FLT_MIN)) {
+      await_scores<true>(problem_, stage, scores, factor);
+      tile = TileScores::of(scores, 1);
+    } else {
+      split::await_products(scores);
+      tile = TileScores::of(scores, factor);
+    }
+    softmax_.weigh(tile, value_unit, weights);
+  }
+
+  const Problem& problem_;
+  Queries queries_;
+  RunningSoftmax<kSize> softmax_;
+  float key_unit_ = 0;  ///< The largest so far.
+};
+
+}  // namespace
+
+int64_t forward_scratch_bytes(const Problem& problem) { return MaskSummary(problem, nullptr).bytes(); }
+
+cudaError_t forward(const Problem& p, const Gpu& gpu, void* scratch, cudaStream_t stream) {
+  Sweep sweep{};
+  sweep.problem = p;
+  sweep.summary = MaskSummary(p, scratch);
+  if (const auto error = summarize(p, sweep.summary, stream)) return error;
+  if (const auto error = sweep.held[0].describe(p.query, p.batches, p.heads, p.queries, p.key_size)) return error;
+  if (const auto error = describe_keys_and_values(p, sweep.streamed)) return error;
+  return with_head_size(p, [&](auto size) { return launch_sweep<Forward<size()>>(sweep, gpu, stream, nullptr); });
+}
+
+}  // namespace hotops::ops::attention::cuda

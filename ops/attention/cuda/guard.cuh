@@ -1,0 +1,54 @@
+// The guard: how far splitting can have moved a result, and whether that may stand.
+//
+// A tile shares one scale, and we call its inverse the tile's *unit*. Every element is below 2^16
+// units, and a faint one (ops/split/arithmetic/fp16.cuh) is off by up to 2^-25 units. So each term
+// of a product can suffer a *harm* of 2^-9 times both units. A result stands if its harm is small
+// beside a *witness*, a number whose rounding FP32 itself could not avoid.
+#pragma once
+
+#include <cmath>
+
+#include "ops/split/arithmetic/fp16.cuh"
+#include "ops/split/arithmetic/guard.cuh"
+
+namespace hotops::ops::attention::cuda {
+
+/// The scores may have half of the harm that is allowed, and the weighted sum the other half.
+inline constexpr float kHarmAllowed = split::kHarmAllowed / 2;
+
+/// 0 for nothing but zeros. Infinite, so that no witness outweighs the harm, where a product of
+/// several such numbers might overflow.
+__device__ inline float unit_of(float largest) {
+  if (largest > 0x1p48F) return INFINITY;
+  return largest == 0 ? 0 : split::Scale(largest).inverse;
+}
+
+/// For a sum of `terms` products. The floor stands for a product of units that underflows.
+__device__ inline float harm_of(float unit, float other_unit, int terms) {
+  const float both = fmaxf(unit * other_unit, fminf(unit, other_unit) > 0 ? 0x1p-108F : 0);
+  return both * (static_cast<float>(terms) * 0x1p16F * split::kFaintError);
+}
+
+/// An error in a score is a relative error in its weight. The witness is the row's top score.
+__device__ inline bool refuses_scores(float harm, float top) {
+  return !(harm < kHarmAllowed * fmaxf(1, fabsf(top)));
+}
+
+/// The backward pass is judged by whole heads, since single rows of a gradient often cancel to 0.
+/// Each warp adds up the squares for its rows.
+struct alignas(16) Tally {
+  double harm = 0;
+  double witness = 0;
+
+  __device__ void add(double row_harm, double row_witness) {
+    harm += row_harm * row_harm;
+    witness += row_witness * row_witness;
+  }
+
+  __device__ bool refuses() const {
+    constexpr double kAllowed = split::kHarmAllowed;
+    return !(harm <= kAllowed * kAllowed * witness) || isinf(witness);
+  }
+};
+
+}  // namespace hotops::ops::attention::cuda
