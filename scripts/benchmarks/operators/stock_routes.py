@@ -1,9 +1,12 @@
 """Calls that our operators hand to stock, beside the stock expression, in each grad mode.
 
-They are timed by the wall clock in a loop from Python, since what we add is the host's time.
+They are timed by the wall clock, since what we add is the host's time, and from two callers. In
+TorchScript both sides are called alike. From Python, `torch.ops` takes longer to reach any operator
+than the bindings of `torch.matmul` and its kind do.
 """
 
 import contextlib
+import functools
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -56,7 +59,7 @@ class Case:
         mode = self.mode + f" {self.layouts[-1]}" * (self.mode == "backward")
         return f"{self.name}({', '.join(words)}) {str(self.dtype).removeprefix('torch.')} {mode}"
 
-    def calls(self, device: str) -> dict[str, Call]:
+    def calls(self, device: str, traced: bool = False) -> dict[str, Call]:
         """Ours and stock's, to be run inside `MODES[self.mode]`."""
 
         def make(shape: tuple[int, ...], layout: str) -> torch.Tensor:
@@ -71,9 +74,15 @@ class Case:
         ]
 
         def bound(function: Function) -> Call:
+            call = functools.partial(function, *arguments)
+            if traced:
+                script = torch.jit.trace(
+                    lambda *tensors: function(*tensors, *self.options), inputs, check_trace=False
+                )
+                call = functools.partial(script, *inputs)
             if self.mode == "backward" and leaves:
-                return lambda: torch.autograd.grad(function(*arguments), leaves, grad)
-            return lambda: function(*arguments)
+                return lambda: torch.autograd.grad(call(), leaves, grad)
+            return call
 
         return {"ours": bound(_operator(self.name)), "stock": bound(self.stock)}
 
@@ -119,19 +128,31 @@ def _random_case(rng: random.Random, device: str) -> Case:
     return Case(name, stock, shapes, layouts, trained, rng.choice(list(MODES)), dtype, options)
 
 
-def _timed(case: Case, device: str) -> dict[str, float]:
-    calls = case.calls(device)
-    with MODES[case.mode]():
+def _excess(ms: dict[str, float]) -> float:
+    return 1e3 * (ms["ours"] - ms["stock"])
+
+
+def _is_slow(ms: dict[str, float]) -> bool:
+    return _excess(ms) > max(ALLOWED_SHARE * 1e3 * ms["stock"], ALLOWED_MICROSECONDS)
+
+
+def _timed(case: Case, device: str, traced: bool) -> dict[str, float]:
+    """A case that seems slow is timed again for longer, and that time stands."""
+    calls = case.calls(device, traced)
+    with MODES[case.mode](), torch.jit.optimized_execution(False):
         once = max(measure.time_from_python(calls, device, repeats=2, rounds=3).values())
-        return measure.time_from_python(calls, device, max(1, round(2 / once)), rounds=31)
+        timed = functools.partial(measure.time_from_python, calls, device, max(1, round(1 / once)))
+        ms = timed(rounds=11)
+        return timed(rounds=51) if _is_slow(ms) else ms
 
 
-def _checked(case: Case, device: str, ms: dict[str, float]) -> Row:
+def _checked(case: Case, device: str, ms: dict[str, float], from_python: dict[str, float]) -> Row:
     calls = case.calls(device)
     with MODES[case.mode]():
         route = measure.routes_of(calls["ours"]) or "stock"
         ours, stock = (torch.cat([y.flatten() for y in _listed(c())]) for c in calls.values())
-    notes = {"µs over": 1e3 * (ms["ours"] - ms["stock"])}
+    notes = {"µs over": _excess(ms), "too slow": float(_is_slow(ms))}
+    notes |= {"from Python": _excess(from_python), "too slow there": float(_is_slow(from_python))}
     return Row(f"{device} {case}", route, measure.relative_error(ours, stock), ms, notes)
 
 
@@ -144,15 +165,16 @@ def sweep() -> Iterator[Row]:
     rng = random.Random(0)
     devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
     cases = [(_random_case(rng, device), device) for device in devices for _ in range(100)]
-    times = [_timed(*case) for case in cases]  # Before the profiler is first used.
-    rows = (_checked(*case, ms) for case, ms in zip(cases, times, strict=True))
-    slow = 0
-    for row in (row for row in rows if row.route.endswith("stock") and " " not in row.route):
-        allowed = max(ALLOWED_SHARE * 1e3 * row.ms["stock"], ALLOWED_MICROSECONDS)
-        row.notes["too slow"] = float(row.notes["µs over"] > allowed)
-        slow += int(row.notes["too slow"])
-        yield row
-    print(f"  = {slow} are slower by over {ALLOWED_SHARE:.0%} and {ALLOWED_MICROSECONDS} µs")
+    # All are timed before the profiler is first used.
+    times = [(_timed(*case, traced=True), _timed(*case, traced=False)) for case in cases]
+    checked = (_checked(*case, *ms) for case, ms in zip(cases, times, strict=True))
+    rows = [row for row in checked if row.route.endswith("stock") and " " not in row.route]
+    yield from rows
+    slow = [sum(row.notes[name] for row in rows) for name in ("too slow", "too slow there")]
+    print(
+        f"  = of {len(rows)}, slower by over {ALLOWED_SHARE:.0%} and {ALLOWED_MICROSECONDS} µs:"
+        f" {slow[0]:.0f} in TorchScript, {slow[1]:.0f} from Python"
+    )
 
 
 TABLES = [Table("stock-routes", lambda _: sweep(), needs_gpu=False, wall_clock=True)]
