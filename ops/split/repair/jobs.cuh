@@ -104,7 +104,7 @@ class RepairDealer {
 };
 
 /// Where a job's patch lies. A whole warp calls this.
-__device__ inline Region find_patch(const Work& work, RepairJob job) {
+__device__ inline Region find_patch(const Work& work, const Tile& tile, RepairJob job) {
   const int lane = thread_number() % kWarpSize;
   const uint32_t words = work.flags(job.tile)[lane % kPatchRows];
   int row = 0;
@@ -114,7 +114,7 @@ __device__ inline Region find_patch(const Work& work, RepairJob job) {
     word = __shfl_sync(kAllLanes, words, ++row);
   }
   const int column = __popc(__ballot_sync(kAllLanes, __popc(word << (31 - lane)) <= job.patches));
-  return Region(work, Tile(work.plan, job.tile), row * kPatch, column * kPatch);
+  return Region(work, tile, row * kPatch, column * kPatch);
 }
 
 }  // namespace hotops::ops::split

@@ -17,16 +17,16 @@ struct RepairShared {
   RepairDealer::Shared jobs;
 };
 
-/// `job_at(n)` gives the n-th of `count` jobs. The fewer there are, the more warps share each.
+/// `patch_at(n)` gives the n-th of `count` patches. The fewer there are, the more warps share each.
 template <class Inputs, class Function>
-__device__ void repair_patches(const Inputs& in, int count, const Function& job_at,
+__device__ void repair_patches(const Inputs& in, int count, const Function& patch_at,
                                PatchSums& sums) {
   const int warp = uniform(threadIdx.x / kWarpSize);
 #pragma unroll 1
   for (int done = 0; done < count;) {
     const int together = 1 << (31 - __clz(min(count - done, kRepairWarps)));
     const int warps = kRepairWarps / together;
-    repair_patch(in, find_patch(in.work, job_at(done + warp / warps)), warps, sums);
+    repair_patch(in, patch_at(done + warp / warps), warps, sums);
     done += together;
   }
 }
@@ -46,13 +46,18 @@ __global__ void __launch_bounds__(kRepairThreads, 1)
 #pragma unroll 1
   for (uint32_t first = 0; first < Tile::count(in.work.plan); first += kRepairThreads) {
     dealer.deal(in.work, first + threadIdx.x, shared.jobs);
-    repair_patches(in, patches.size(), [&](int n) { return patches[n]; }, shared.patch_sums);
+    const auto dealt_patch = [&](int n) {
+      const RepairJob job = patches[n];
+      return find_patch(in.work, Tile(in.work.plan, job.tile), job);
+    };
+    repair_patches(in, patches.size(), dealt_patch, shared.patch_sums);
 #pragma unroll 1
     for (int job = 0; job < tiles.size(); ++job) {
       const RepairJob whole = tiles[job];
       if (repair_tile(in, Region(in.work, Tile(in.work.plan, whole.tile)), shared.tile)) continue;
-      repair_patches(
-          in, whole.patches, [&](int n) { return RepairJob{whole.tile, n}; }, shared.patch_sums);
+      const Tile tile(in.work.plan, whole.tile);
+      const auto own_patch = [&](int n) { return find_patch(in.work, tile, {whole.tile, n}); };
+      repair_patches(in, whole.patches, own_patch, shared.patch_sums);
     }
   }
 }
