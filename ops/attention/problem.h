@@ -81,6 +81,17 @@ struct Problem : Sizes {
   Output result{};
   Statistics* statistics = nullptr;  ///< (batch, head, query), contiguous. Null if not wanted.
 
+  constexpr bool may_be_triangular() const { return causal || mask.query_stride != 0; }
+
+  /// Of q, k and v, counting what is broadcast once.
+  constexpr int64_t input_bytes() const {
+    const auto rows = [&](const Input& input, int input_heads, int64_t count) {
+      return count * (input.batch_stride != 0 ? batches : 1) * (input.head_stride != 0 ? input_heads : 1);
+    };
+    return 4 * (rows(query, heads, queries) * key_size + rows(key, key_heads(), keys) * key_size +
+                rows(value, key_heads(), keys) * value_size);
+  }
+
   constexpr int64_t head_index(int batch, int head) const { return int64_t{batch} * heads + head; }
 };
 

@@ -5,6 +5,7 @@
 
 #include "ops/attention/cuda/attention.h"
 #include "ops/attention/cuda/gradient_repair.cuh"
+#include "ops/attention/cuda/packing.cuh"
 
 namespace hotops::ops::attention::cuda {
 namespace {
@@ -46,17 +47,20 @@ class Scratch {
  public:
   Scratch(const Problem& p, void* memory) : memory_(reinterpret_cast<uintptr_t>(memory)) {
     const int64_t heads = int64_t{p.batches} * p.heads;
+    packed = take<char>(std::max(packed_bytes(p, true), packed_bytes(p, false)));
     summary = MaskSummary(p, take<uint8_t>(MaskSummary(p, nullptr).bytes()));
     notes = take<QueryNotes>(heads * p.query_tiles());
     findings.of_queries = take_tallies(heads, p.queries);
     findings.of_scores = take_tallies(heads, p.queries);
     findings.of_keys = take_tallies(heads / p.group, p.keys);
     findings.of_values = take_tallies(heads / p.group, p.keys);
+    findings.again = take<uint8_t>(heads * findings.of_queries.per_head);
     repairs.refused = take<bool>(heads / p.group);
     repairs.notes = take<ExactNotes>(heads * p.queries);
   }
 
   int64_t bytes = 0;
+  void* packed;
   MaskSummary summary;
   QueryNotes* notes;
   Findings findings{};
@@ -79,16 +83,27 @@ class Scratch {
 };
 
 template <int kSize>
-cudaError_t run_sweeps(Sweep sweep, const Findings& findings, const Gpu& gpu, cudaStream_t stream) {
-  if (const auto error = launch_sweep<GradientSweep<kSize, Goal::kQueries>>(sweep, gpu, stream, findings)) return error;
-  if (!findings.gradients.key.data) return cudaSuccess;
+cudaError_t sweep_queries(Sweep sweep, const Scratch& scratch, const Gpu& gpu, cudaStream_t stream) {
+  using Queries = GradientSweep<kSize, Goal::kQueries>;
+  sweep.packed = packed_bytes(sweep.problem, /*holds_queries=*/true) > 0 ? scratch.packed : nullptr;
+  if (const auto error = pack<typename Queries::S>(sweep, stream)) return error;
+  if (const auto error = launch_sweep<Queries>(sweep, gpu, stream, scratch.findings)) return error;
+  static_assert(Tallies::kPerBlock == sizeof(*sweep.chosen));
+  sweep.chosen = reinterpret_cast<const uint64_t*>(scratch.findings.again);
+  return launch_sweep<Queries>(sweep, gpu, stream, scratch.findings);
+}
+
+template <int kSize>
+cudaError_t sweep_keys(Sweep sweep, const Scratch& scratch, const Gpu& gpu, cudaStream_t stream) {
+  constexpr bool kGivesBoth = kSize <= 64;  // Otherwise there are no registers for two gradients.
+  using Keys = GradientSweep<kSize, kGivesBoth ? Goal::kKeysAndValues : Goal::kKeys>;
   std::swap(sweep.held, sweep.streamed);
-  if constexpr (kSize <= 64) {
-    return launch_sweep<GradientSweep<kSize, Goal::kKeysAndValues>>(sweep, gpu, stream, findings);
-  } else {  // There are no registers for two gradients.
-    if (const auto error = launch_sweep<GradientSweep<kSize, Goal::kKeys>>(sweep, gpu, stream, findings)) return error;
-    return launch_sweep<GradientSweep<kSize, Goal::kValues>>(sweep, gpu, stream, findings);
+  sweep.packed = packed_bytes(sweep.problem, /*holds_queries=*/false) > 0 ? scratch.packed : nullptr;
+  if (const auto error = pack<typename Keys::S>(sweep, stream)) return error;
+  if constexpr (!kGivesBoth) {
+    if (const auto error = launch_sweep<GradientSweep<kSize, Goal::kValues>>(sweep, gpu, stream, scratch.findings)) return error;
   }
+  return launch_sweep<Keys>(sweep, gpu, stream, scratch.findings);
 }
 
 cudaError_t repair(const Problem& p, const Scratch& scratch, const Gpu& gpu, cudaStream_t stream) {
@@ -124,8 +139,13 @@ cudaError_t backward(const Problem& p, const Gradients& gradients, const Gpu& gp
   if (const auto error = sweep.held[0].describe(p.query, p.batches, p.heads, p.queries, p.key_size)) return error;
   if (const auto error = sweep.held[1].describe(gradients.of_result, p.batches, p.heads, p.queries, p.value_size)) return error;
   if (const auto error = describe_keys_and_values(p, sweep.streamed)) return error;
-  if (const auto error = with_head_size(p, [&](auto size) { return run_sweeps<size()>(sweep, scratch.findings, gpu, stream); })) return error;
-  return repair(p, scratch, gpu, stream);
+  return with_head_size(p, [&](auto size) {
+    if (const auto error = sweep_queries<size()>(sweep, scratch, gpu, stream)) return error;
+    if (gradients.key.data) {
+      if (const auto error = sweep_keys<size()>(sweep, scratch, gpu, stream)) return error;
+    }
+    return repair(p, scratch, gpu, stream);
+  });
 }
 
 }  // namespace hotops::ops::attention::cuda

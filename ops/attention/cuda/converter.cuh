@@ -1,5 +1,5 @@
-// One warpgroup scales each tile and splits it into fp16 parts, in place. That costs the tensor
-// cores nothing, and saves a pass over k and v, which on short sequences would be a third of the call.
+// One warpgroup scales each tile and splits it into fp16 parts, in place. That saves a pass
+// over k and v, which on short sequences would be a third of the call.
 #pragma once
 
 #include <cstdint>
@@ -59,40 +59,48 @@ class RawRow {
   float4 runs_[kSize / 8];
 };
 
-template <class S>
-__device__ void convert_stages(Shared<S>& shared) {
+/// For a warpgroup. Converts two tiles that lie one after the other, and notes their units.
+template <int kSize>
+__device__ void convert_stage(uint32_t tiles, Header& header) {
   // As many tiles as fit into registers, so that they share the wait for the other warps.
-  constexpr int kAtOnce = S::kSize <= 64 ? 2 : 1;
-  for (uint32_t turn = 0;; turn = shared.ring.next(turn)) {
-    shared.ring.await(turn);
-    Header& header = shared.header(turn);
-    if (header.word == static_cast<uint32_t>(Content::kEnd)) return shared.ring.pass_on(turn);
-#ifdef V_NOCONVERT
-    header.units[0] = header.units[1] = 0x1p-20F;
-    shared.ring.pass_on(turn);
-    continue;
-#endif
+  constexpr int kAtOnce = kSize <= 64 ? 2 : 1;
+  const bool is_first_lane = threadIdx.x % kWarpSize == 0;
 #pragma unroll 1
-    for (int first = 0; first < 2; first += kAtOnce) {
-      RawRow<S::kSize> rows[kAtOnce];
+  for (int first = 0; first < 2; first += kAtOnce) {
+    RawRow<kSize> rows[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) rows[i].load(shared.tile_address(turn, first + i));
+    for (int i = 0; i < kAtOnce; ++i) rows[i].load(tiles + (first + i) * Tile<kSize>::kBytes);
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const uint32_t largest = rows[i].largest();
-        if (threadIdx.x % kWarpSize == 0)
-          header.largest[first + i][threadIdx.x / kWarpSize % 4] = largest;
-      }
-      sm90::wait_at_named_barrier<sm90::kWarpgroupSize>(kConverterBarrier);
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const auto found = *reinterpret_cast<const uint4*>(header.largest[first + i]);
-        const float largest = __uint_as_float(max(max(found.x, found.y), max(found.z, found.w)));
-        if (threadIdx.x % sm90::kWarpgroupSize == 0) header.units[first + i] = unit_of(largest);
-        rows[i].store_split(shared.tile_address(turn, first + i), split::Scale(largest));
-      }
+    for (int i = 0; i < kAtOnce; ++i) {
+      const uint32_t largest = rows[i].largest();
+      if (is_first_lane) (&header.largest[first + i].x)[threadIdx.x / kWarpSize % 4] = largest;
     }
+    sm90::wait_at_named_barrier<sm90::kWarpgroupSize>(kConverterBarrier);
+    float largest[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const uint4 found = header.largest[first + i];
+      largest[i] = __uint_as_float(max(max(found.x, found.y), max(found.z, found.w)));
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      rows[i].store_split(tiles + (first + i) * Tile<kSize>::kBytes, split::Scale(largest[i]));
+      if (threadIdx.x % sm90::kWarpgroupSize == 0) header.units.of[first + i] = unit_of(largest[i]);
+    }
+  }
+}
+
+template <class S>
+__device__ void convert_stages(const Sweep& sweep) {
+  Shared<S>& shared = Shared<S>::get();
+  for (uint32_t turn = 0;; turn = shared.ring.next(turn)) {
+    shared.ring.template await</*kDozes=*/true>(turn);
+    Header& header = shared.header(turn);
+    const auto content = static_cast<Content>(header.word);
+    if (content == Content::kHeld || (content == Content::kStreamed && !sweep.packed))
+      convert_stage<S::kSize>(shared.tile_address(turn, 0), header);
     shared.ring.pass_on(turn);
+    if (content == Content::kEnd) return;
   }
 }
 

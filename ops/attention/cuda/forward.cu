@@ -5,13 +5,11 @@
 #include "ops/attention/cuda/attention.h"
 #include "ops/attention/cuda/exact.cuh"
 #include "ops/attention/cuda/masking.cuh"
+#include "ops/attention/cuda/packing.cuh"
 #include "ops/attention/cuda/products.cuh"
 
-#ifndef V_TURNS
-#define V_TURNS 1
-#endif
-#ifndef V_OVERLAP
-#define V_OVERLAP 64
+#ifndef V_LIFT
+#define V_LIFT 1
 #endif
 
 namespace hotops::ops::attention::cuda {
@@ -65,7 +63,8 @@ struct TileScores {
     return tile;
   }
 
-  __device__ float weight(int item) const { return fast_exp2(drops[item] * slope); }
+  /// Times 2^15.
+  __device__ float weight(int item) const { return V_LIFT ? fast_exp2(fmaf(drops[item], slope, 15)) : fast_exp2(drops[item] * slope) * 0x1p15F; }
 
   float drops[kScores];
   float slope;
@@ -78,7 +77,7 @@ class RunningSoftmax {
  public:
   /// Takes in a tile, all but its sum of values.
   __device__ void weigh(const TileScores& tile, float value_unit, Weights& weights) {
-    const split::Scale scale(1.0F);
+    const split::Scale unscaled(0x1p15F);
     float shrinks[2];
     float shares[2];
 #pragma unroll
@@ -86,7 +85,7 @@ class RunningSoftmax {
       const float top = tile.tops[h];
       const float ratio = fast_exp2(-kLog2E * fabsf(top - tops_[h]));
       shrinks[h] = top > tops_[h] ? ratio : 1;
-      shares[h] = top > tops_[h] ? 1 : ratio;
+      shares[h] = (top > tops_[h] ? 1 : ratio) * 0x1p-15F;
       tops_[h] = fmaxf(tops_[h], top);
     }
     float items[kScores];
@@ -97,13 +96,12 @@ class RunningSoftmax {
       float& total = totals[row_of_item(i)][i % 2];
       total = i < 4 ? items[i] : total + items[i];
     }
-    weights.set(items, {scale, scale});
-    const float unit = value_unit * scale.inverse;
+    weights.set(items, {unscaled, unscaled});
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      weights.factors[h] = shares[h] * unit;
+      weights.factors[h] = shares[h] * value_unit;
       totals_[h] = fmaf(totals_[h], shrinks[h], (totals[h][0] + totals[h][1]) * shares[h]);
-      harms_[h] = fmaf(harms_[h], shrinks[h], harm_of(shares[h] * scale.inverse, value_unit, kTileRows));
+      units_[h] = fmaf(units_[h], shrinks[h], weights.factors[h]);
     }
     if (__any_sync(kAllLanes, shrinks[0] != 1 || shrinks[1] != 1)) {
 #pragma unroll
@@ -125,7 +123,7 @@ class RunningSoftmax {
       if (p.statistics && own_column() == 0)
         p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = statistics;
       // A NaN that came in with the inputs is the right result, and leaves the harm finite.
-      const bool refuses_sum = !(harms_[h] < INFINITY) || (harms_[h] > kHarmAllowed * witness && !isnan(total));
+      const bool refuses_sum = !(units_[h] < INFINITY) || (harm_of(units_[h], 1, kTileRows) > kHarmAllowed * witness && !isnan(total));
       refused |= (refuses_scores(score_harm, statistics.top) ? 3 : refuses_sum) << 2 * h;
     }
     if (!__any_sync(kAllLanes, refused != 0)) return;
@@ -140,33 +138,19 @@ class RunningSoftmax {
  private:
   float tops_[2] = {-FLT_MAX, -FLT_MAX};
   float totals_[2] = {};  ///< Of this thread's weights alone.
-  float harms_[2] = {};
-};
-
-/// The two consumers start their products in turn, so that one's softmax runs beside the other's
-/// products. Left alone, they would fall into step and wait for the tensor cores together.
-struct Turns {
-  static constexpr int kBoth = 2 * sm90::kWarpgroupSize;
-
-  __device__ static void take() {
-    if (V_TURNS) sm90::wait_at_named_barrier<kBoth>(kTurnBarrier + own_warpgroup());
-  }
-  __device__ static void pass() {
-    if (V_TURNS) sm90::pass_named_barrier<kBoth>(kTurnBarrier + 1 - own_warpgroup());
-  }
+  float units_[2] = {};  ///< Those of the tiles' sums, added up.
 };
 
 template <int kSize>
 class Forward {
   using Queries = HeldTile<kSize, kSize <= 96 ? Kept::kBoth : Kept::kHi>;
   /// Whether there are registers for one tile's sum and the next tile's scores at once.
-  static constexpr bool kOverlaps = kSize <= V_OVERLAP;
+  static constexpr bool kOverlaps = kSize <= 64;
 
  public:
   using S = Shape<kSize, /*kQueriesHeld=*/true, 1, Queries::kParkedBytes>;
 
   __device__ static void run(Stage<S> stage, const Sweep& sweep, std::nullptr_t /*extra*/) {
-    if (kOverlaps && stage.warpgroup() == 1) Turns::pass();
     while (!stage.has(Content::kEnd)) {
       const Job job(stage.header());
       Forward self(sweep.problem, stage);
@@ -175,7 +159,6 @@ class Forward {
       const Problem& p = sweep.problem;
       self.softmax_.finish(p, job, harm_of(self.queries_.unit, self.key_unit_, p.key_size) * fabsf(p.scale));
     }
-    if (kOverlaps && stage.warpgroup() == 0) Turns::take();
   }
 
  private:
@@ -184,24 +167,19 @@ class Forward {
 
   /// Works through one streamed stage or more, and returns the next.
   __device__ Stage<S> take(Stage<S> stage) {
-    if (kOverlaps) Turns::take();
     if (stage.asks(duty::kSkip)) {
-      if (kOverlaps) Turns::pass();
       stage.release();
       return stage.next();
     }
     Weights weights;
     float scores[kScores];
     queries_.template start_scores<true>(scores, stage.tile(0));
-    if (kOverlaps) Turns::pass();
     weigh(stage, scores, weights);
     if constexpr (kOverlaps) {
       Stage<S> next = stage.next();
       for (; next.has(Content::kStreamed) && !next.asks(duty::kSkip); next = next.next()) {
-        Turns::take();
         PanelSum<kSize, 0> sum(weights, stage.tile(1));
         queries_.template start_scores<true>(scores, next.tile(0));
-        Turns::pass();
         sum.template add_to<1>(softmax_.sums, weights);
         stage.release();
         stage = next;
@@ -219,10 +197,9 @@ class Forward {
 
   /// Waits for the scores, which are under way.
   __device__ void weigh(const Stage<S>& stage, float (&scores)[kScores], Weights& weights) {
-    const Header& header = stage.header();
-    const float value_unit = header.units[1];
-    key_unit_ = fmaxf(key_unit_, header.units[0]);
-    const float factor = queries_.unit * header.units[0] * problem_.scale;
+    const float value_unit = stage.unit(1);
+    key_unit_ = fmaxf(key_unit_, stage.unit(0));
+    const float factor = queries_.unit * stage.unit(0) * problem_.scale;
     pin(softmax_.sums);
     TileScores tile;
     if (stage.asks(duty::kReadMask | duty::kTrim) || !(factor >= FLT_MIN)) {
@@ -243,16 +220,20 @@ class Forward {
 
 }  // namespace
 
-int64_t forward_scratch_bytes(const Problem& problem) { return MaskSummary(problem, nullptr).bytes(); }
+int64_t forward_scratch_bytes(const Problem& problem) { return packed_bytes(problem, true) + MaskSummary(problem, nullptr).bytes(); }
 
 cudaError_t forward(const Problem& p, const Gpu& gpu, void* scratch, cudaStream_t stream) {
   Sweep sweep{};
   sweep.problem = p;
-  sweep.summary = MaskSummary(p, scratch);
+  const int64_t packed = packed_bytes(p, /*holds_queries=*/true);
+  sweep.packed = packed > 0 ? scratch : nullptr;
+  sweep.summary = MaskSummary(p, static_cast<char*>(scratch) + packed);
   if (const auto error = summarize(p, sweep.summary, stream)) return error;
   if (const auto error = sweep.held[0].describe(p.query, p.batches, p.heads, p.queries, p.key_size)) return error;
   if (const auto error = describe_keys_and_values(p, sweep.streamed)) return error;
-  return with_head_size(p, [&](auto size) { return launch_sweep<Forward<size()>>(sweep, gpu, stream, nullptr); });
+  return with_head_size(p, [&](auto size) {
+    if (const auto error = pack<typename Forward<size()>::S>(sweep, stream)) return error;
+    return launch_sweep<Forward<size()>>(sweep, gpu, stream, nullptr); });
 }
 
 }  // namespace hotops::ops::attention::cuda

@@ -32,11 +32,7 @@ __device__ inline bool refuses(const Tallies& tallies, int64_t head_index) {
     sum.harm += tally.harm;
     sum.witness += tally.witness;
   }
-  for (int lanes = 1; lanes < kWarpSize; lanes *= 2) {
-    sum.harm += __shfl_xor_sync(kAllLanes, sum.harm, lanes);
-    sum.witness += __shfl_xor_sync(kAllLanes, sum.witness, lanes);
-  }
-  return sum.refuses();
+  return sum.over_lanes(1).refuses();
 }
 
 /// A block for each head of keys, and a warp for each kind of tally.

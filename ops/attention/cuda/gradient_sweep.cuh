@@ -5,6 +5,10 @@
 // One sweep holds queries and gives dq. Another holds keys and gives dk and dv; it works on the
 // transposes of P and dS. Each computes P again, and each row of a gradient has one owner, so there
 // are no atomics and the result is repeatable.
+//
+// A row of dS adds up to 0, and dq relies on that where the keys that matter are much alike. But
+// `mean` comes from the forward result, and so misses by a rounding error or two. The sweep for dq
+// finds the *residue* of each row and corrects its mean, and runs again where the residue mattered.
 #pragma once
 
 #include <cstdint>
@@ -20,15 +24,15 @@ enum class Goal : uint8_t { kQueries, kKeys, kValues, kKeysAndValues };
 struct Tallies {
   static constexpr int kPerBlock = kBlockRows / kWarpRows;
 
-  /// For the whole warp, in which the four threads of a row have the same tally.
-  __device__ void store(Tally tally, int64_t head_index, int first_row) const {
-#pragma unroll
-    for (int lanes = 4; lanes < kWarpSize; lanes *= 2) {
-      tally.harm += __shfl_xor_sync(kAllLanes, tally.harm, lanes);
-      tally.witness += __shfl_xor_sync(kAllLanes, tally.witness, lanes);
-    }
-    if (threadIdx.x % kWarpSize == 0)
-      data[head_index * per_head + (first_row + own_row(0)) / kWarpRows] = tally;
+  __device__ int64_t own_index(const Job& job, int heads) const {
+    return (int64_t{job.batch} * heads + job.head) * per_head + job.row(0) / kWarpRows;
+  }
+
+  /// For the whole warp, in which the four threads of a row have the same tally. Returns the sum.
+  __device__ Tally store(const Tally& tally, const Job& job, int heads) const {
+    const Tally sum = tally.over_lanes(4);
+    if (threadIdx.x % kWarpSize == 0) data[own_index(job, heads)] = sum;
+    return sum;
   }
 
   Tally* data;
@@ -42,6 +46,7 @@ struct Findings {
   Tallies of_scores;  ///< And of G @ v.T.
   Tallies of_keys;
   Tallies of_values;
+  uint8_t* again;  ///< Laid out as `of_queries`: whether the warp's residues mattered.
 };
 
 /// A thread's part of two rows of one gradient.
@@ -61,7 +66,7 @@ class GradientRows {
     return {largest[0], largest[1]};
   }
 
-  __device__ void finish(const Job& job, const Output& output, int heads, int rows, int size,
+  __device__ Tally finish(const Job& job, const Output& output, int heads, int rows, int size,
                          float factor, const Tallies& tallies) const {
     Tally tally;
 #pragma unroll
@@ -71,7 +76,7 @@ class GradientRows {
       store_row(output.row(job.batch, job.head, job.row(h)), size, sums, h, factor);
       tally.add(harms_[h], witness);
     }
-    tallies.store(tally, int64_t{job.batch} * heads + job.head, job.first_row);
+    return tallies.store(tally, job, heads);
   }
 
   float sums[kSize / 2] = {};
@@ -84,11 +89,10 @@ class GradientRows {
 class HeldQueries {
  public:
   __device__ HeldQueries(const Sweep& sweep, const Job& job) {
-    const Problem& p = sweep.problem;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const int row = min(job.row(h), p.query_tiles() * kTileRows - 1);
-      const QueryNotes& notes = sweep.notes[p.head_index(job.batch, job.head) * p.query_tiles() + row / kTileRows];
+      const int row = min(job.row(h), sweep.problem.query_tiles() * kTileRows - 1);
+      const QueryNotes& notes = notes_on(sweep, job, row);
       tops_[h] = notes.top[row % kTileRows];
       inverse_totals_[h] = notes.inverse_total[row % kTileRows];
       means_[h] = notes.mean[row % kTileRows];
@@ -99,11 +103,31 @@ class HeldQueries {
   __device__ float inverse_total(int item) const { return inverse_totals_[row_of_item(item)]; }
   __device__ float mean(int item) const { return means_[row_of_item(item)]; }
 
-  __device__ void saw(const Header& header, float2 largest) {
+  __device__ void saw(const Units& units, const float (&score_gradients)[kScores], float2 largest) {
+    float sums[2] = {};
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) sums[row_of_item(i)] += score_gradients[i];
+    residues_[0] += sums[0];
+    residues_[1] += sums[1];
     witnesses_[0] += largest.x;
     witnesses_[1] += largest.y;
-    key_unit_ = fmaxf(key_unit_, header.units[0]);
-    value_unit_ = fmaxf(value_unit_, header.units[1]);
+    key_unit_ = fmaxf(key_unit_, units.of[0]);
+    value_unit_ = fmaxf(value_unit_, units.of[1]);
+  }
+
+  /// Corrects the means, and says whether the residues can have moved the warp's rows of dq by more
+  /// than is allowed. `rows` is the tally of those.
+  __device__ bool correct(const Sweep& sweep, const Job& job, const Tally& rows) const {
+    Tally tally;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const double residue = row_sum(residues_[h]);
+      if (job.row(h) >= sweep.problem.queries) continue;
+      tally.add(residue * key_unit_ * 0x1p15, 0);
+      if (own_column() == 0)
+        notes_on(sweep, job, job.row(h)).mean[job.row(h) % kTileRows] = static_cast<float>(means_[h] + residue);
+    }
+    return Tally{tally.over_lanes(4).harm, rows.witness}.refuses();
   }
 
   /// A row's weights add up to 1, so the harm to G @ v.T is also that to the whole row of dS.
@@ -118,13 +142,19 @@ class HeldQueries {
       if (refuses_scores(score_harm, tops_[h])) tally.harm = INFINITY;
       if (inverse_totals_[h] != 0) tally.add(harm, witnesses_[h]);
     }
-    tallies.store(tally, p.head_index(job.batch, job.head), job.first_row);
+    tallies.store(tally, job, p.heads);
   }
 
  private:
+  __device__ static QueryNotes& notes_on(const Sweep& sweep, const Job& job, int row) {
+    const Problem& p = sweep.problem;
+    return sweep.notes[p.head_index(job.batch, job.head) * p.query_tiles() + row / kTileRows];
+  }
+
   float tops_[2];
   float inverse_totals_[2];
   float means_[2];
+  double residues_[2] = {};  ///< Of this thread's items alone.
   float witnesses_[2] = {};
   float key_unit_ = 0;  ///< The largest so far.
   float value_unit_ = 0;
@@ -180,7 +210,7 @@ class GradientSweep {
         if (!stage.asks(duty::kSkip)) self.take(stage);
         stage.release();
       }
-      self.finish(job, findings);
+      self.finish(sweep, job, findings);
     }
   }
 
@@ -202,10 +232,9 @@ class GradientSweep {
 
   template <class Notes>
   __device__ void take(const Stage<S>& stage, const Notes& notes) {
-    const Header& header = stage.header();
     float items[kScores];  // Scores, and then P.
     first_.template start_scores<kHoldsQueries>(items, stage.tile(0));
-    await_scores<kHoldsQueries>(problem_, stage, items, first_.unit * header.units[0] * problem_.scale);
+    await_scores<kHoldsQueries>(problem_, stage, items, first_.unit * stage.unit(0) * problem_.scale);
     [[maybe_unused]] float gradients[kScores];  // Of P, and then of the scores.
     if constexpr (kNeedsScoreGradients) second_.template start_scores<kHoldsQueries>(gradients, stage.tile(1));
 #pragma unroll
@@ -214,29 +243,31 @@ class GradientSweep {
     if constexpr (kNeedsScoreGradients) {
       pin(items);
       split::await_products(gradients);
-      const float factor = second_.unit * header.units[1];
+      const float factor = second_.unit * stage.unit(1);
 #pragma unroll
       for (int i = 0; i < kScores; ++i) gradients[i] = items[i] * fmaf(gradients[i], factor, -notes.mean(i));
     }
 
     Weights weights;
     if constexpr (kGivesValues) {
-      values_.split_weights(items, header.units[1], weights);
+      values_.split_weights(items, stage.unit(1), weights);
       add_weighted<kSize>(values_.sums, weights, stage.tile(1));
       pin(values_.sums);
     }
     if constexpr (kNeedsScoreGradients) {
-      [[maybe_unused]] const float2 largest = own_.split_weights(gradients, header.units[0], weights);
-      if constexpr (kHoldsQueries) queries_.saw(header, largest);
+      [[maybe_unused]] const float2 largest = own_.split_weights(gradients, stage.unit(0), weights);
+      if constexpr (kHoldsQueries) queries_.saw(stage.header().units, gradients, largest);
       add_weighted<kSize>(own_.sums, weights, stage.tile(0));
     }
   }
 
-  __device__ void finish(const Job& job, const Findings& findings) const {
+  __device__ void finish(const Sweep& sweep, const Job& job, const Findings& findings) const {
     const Problem& p = problem_;
     const Gradients& out = findings.gradients;
     if constexpr (kHoldsQueries) {
-      own_.finish(job, out.query, p.heads, p.queries, p.key_size, p.scale, findings.of_queries);
+      const Tally rows = own_.finish(job, out.query, p.heads, p.queries, p.key_size, p.scale, findings.of_queries);
+      const bool again = queries_.correct(sweep, job, rows);
+      if (threadIdx.x % kWarpSize == 0) findings.again[findings.of_queries.own_index(job, p.heads)] = again;
       queries_.finish(p, job, first_.unit, second_.unit, findings.of_scores);
     } else if constexpr (kNeedsScoreGradients) {
       own_.finish(job, out.key, p.key_heads(), p.keys, p.key_size, p.scale, findings.of_keys);

@@ -8,6 +8,7 @@
 
 #include <cmath>
 
+#include "ops/common/cuda/warp.cuh"
 #include "ops/split/arithmetic/fp16.cuh"
 #include "ops/split/arithmetic/guard.cuh"
 
@@ -43,6 +44,17 @@ struct alignas(16) Tally {
   __device__ void add(double row_harm, double row_witness) {
     harm += row_harm * row_harm;
     witness += row_witness * row_witness;
+  }
+
+  /// The sum over every `stride`-th lane of the warp.
+  __device__ Tally over_lanes(int stride) const {
+    Tally sum = *this;
+#pragma unroll
+    for (int lanes = stride; lanes < kWarpSize; lanes *= 2) {
+      sum.harm += __shfl_xor_sync(kAllLanes, sum.harm, lanes);
+      sum.witness += __shfl_xor_sync(kAllLanes, sum.witness, lanes);
+    }
+    return sum;
   }
 
   __device__ bool refuses() const {

@@ -11,7 +11,7 @@ namespace hotops::ops::attention::cuda {
 template <class S>
 class Loader {
  public:
-  __device__ Loader(const Sweep& sweep, Shared<S>& shared) : sweep_(sweep), shared_(shared) {}
+  __device__ explicit Loader(const Sweep& sweep) : sweep_(sweep), shared_(Shared<S>::get()) {}
 
   __device__ void run() {
     const Problem& p = sweep_.problem;
@@ -25,7 +25,7 @@ class Loader {
       const int nth = deal % sweep_.deals_per_head;
       block_ = S::kHoldsQueries ? sweep_.blocks - 1 - nth : nth;
       for (int left = sweep_.pairs && 2 * nth + 1 < sweep_.blocks ? 2 : 1; left > 0; --left) {
-        load_job();
+        if (!sweep_.chosen || sweep_.chosen[head_index * sweep_.blocks + block_] != 0) load_job();
         block_ = sweep_.blocks - 1 - block_;
       }
     }
@@ -60,7 +60,7 @@ class Loader {
   /// Each lane works out the duties of one tile.
   __device__ void stream(int query_head, int streamed_head) {
     const Problem& p = sweep_.problem;
-    int end = S::kHoldsQueries ? p.key_tiles() : p.query_tiles();
+    int end = S::streamed_tiles(p);
     if (S::kHoldsQueries && p.causal) end = min(end, 2 * block_ + 2);
     for (int first = !S::kHoldsQueries && p.causal ? 2 * block_ : 0; first < end;
          first += kWarpSize) {
@@ -95,16 +95,20 @@ class Loader {
 
   __device__ void load_streamed(uint32_t word, int query_head, int streamed_head, int tile) {
     constexpr uint32_t kNoteBytes = S::kHoldsQueries ? 0 : sizeof(QueryNotes);
-    uint64_t* const full = claim(word, query_head, tile, S::kStageBytes + kNoteBytes);
-    fetch(sweep_.streamed[0], 0, streamed_head, tile, full);
-    fetch(sweep_.streamed[1], 1, streamed_head, tile, full);
-    if constexpr (!S::kHoldsQueries) {
-      const Problem& p = sweep_.problem;
-      ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global,
-                         &shared_.notes[shared_.ring.stage(turn_)],
-                         sweep_.notes + p.head_index(batch_, query_head) * p.query_tiles() + tile,
-                         kNoteBytes, full);
+    const Problem& p = sweep_.problem;
+    const uint32_t unit_bytes = sweep_.packed ? sizeof(Units) : 0;
+    uint64_t* const full = claim(word, query_head, tile, S::kStageBytes + unit_bytes + kNoteBytes);
+    const uint32_t index = (batch_ * S::streamed_heads(p) + streamed_head) * S::streamed_tiles(p) + tile;
+    if (sweep_.packed) {
+      const auto& packed = static_cast<const Packed<S::kSize>*>(sweep_.packed)[index];
+      copy(shared_.tile(turn_, 0), packed.tiles, S::kStageBytes, full);
+      copy(&shared_.header(turn_).units, &packed.units, sizeof(Units), full);
+    } else {
+      fetch(sweep_.streamed[0], 0, streamed_head, tile, full);
+      fetch(sweep_.streamed[1], 1, streamed_head, tile, full);
     }
+    if constexpr (!S::kHoldsQueries)
+      copy(&shared_.notes[shared_.ring.stage(turn_)], sweep_.notes + index, kNoteBytes, full);
   }
 
   /// The consumers read a mask themselves, and have time to wait for L2 but not for memory.
@@ -126,7 +130,7 @@ class Loader {
   }
 
   __device__ uint64_t* claim(uint32_t word, int head, int tile, uint32_t bytes) {
-    shared_.ring.await_free(turn_);
+    shared_.ring.template await_free</*kDozes=*/true>(turn_);
     Header& header = shared_.header(turn_);
     header.word = word;
     header.batch = batch_;
@@ -137,14 +141,11 @@ class Loader {
   }
 
   __device__ void fetch(const TileSource& source, int which, int head, int tile, uint64_t* full) {
-#pragma unroll
-    for (int box = 0; box < Tile<S::kSize>::kBoxes; ++box) {
-      const int32_t corner[] = {box * sm90::kBoxWidth, tile * kTileRows, head * source.head_step,
-                                batch_ * source.batch_step};
-      ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global,
-                                shared_.tile(turn_, which) + box * kBoxBytes, &source.map, corner,
-                                full);
-    }
+    source.fetch<S::kSize>(shared_.tile(turn_, which), batch_, head, tile, full);
+  }
+
+  __device__ static void copy(void* to, const void* from, uint32_t bytes, uint64_t* full) {
+    ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, to, from, bytes, full);
   }
 
   const Sweep& sweep_;

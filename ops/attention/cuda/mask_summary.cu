@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "ops/common/cuda/sm90/launch.cuh"
+#include "ops/common/cuda/sm90/ptx.cuh"
 #include "ops/common/cuda/warp.cuh"
 
 namespace hotops::ops::attention::cuda {
@@ -48,9 +49,19 @@ struct Strip {
     return first[min(row, rows - 1) * query_stride + min(key, keys - 1) * key_stride];
   }
 
+  __device__ void prefetch(int key_tile) const {
+    for (int row = threadIdx.x % kWarpSize; row < rows; row += kWarpSize) {
+      for (int key = key_tile * kTileRows; key < min(keys, (key_tile + 1) * kTileRows); key += 128 / sizeof(T))
+        sm90::prefetch_to_l2(first + row * query_stride + key * key_stride);
+    }
+  }
+
+  /// The first row alone shows a bias for what it is.
   __device__ uint32_t kinds_in(int key_tile) const {
     const int key = key_tile * kTileRows + threadIdx.x % kWarpSize;
-    uint32_t kinds = 0;
+    if (sizeof(T) == 1) prefetch(key_tile);
+    uint32_t kinds = __reduce_or_sync(kAllLanes, kind_of((*this)(0, key)));
+    if (sizeof(T) > 1 && !is_mixed(kinds)) prefetch(key_tile);
     for (int row = 0; row < rows && !is_mixed(kinds); row += kRowsAtOnce) {
 #pragma unroll
       for (int i = 0; i < kRowsAtOnce; ++i)

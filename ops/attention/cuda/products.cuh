@@ -28,7 +28,7 @@ class HeldTile {
   /// Takes this warpgroup's tile out of `stage`, and releases that.
   template <class S>
   __device__ HeldTile(const Stage<S>& stage, uint32_t parking_offset)
-      : unit(stage.header().units[stage.warpgroup()]), parked_(stage.parking() + parking_offset) {
+      : unit(stage.unit(stage.warpgroup())), parked_(stage.parking() + parking_offset) {
     const uint32_t tile = stage.tile(stage.warpgroup());
     const RowHalf row = RowHalf::in(tile, 16);
 #pragma unroll

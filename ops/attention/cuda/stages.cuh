@@ -27,6 +27,18 @@ struct TileSource {
                           kTileRows);
   }
 
+  /// Starts copies of Tile<kSize>::kBytes in all, with zeros outside the operand.
+  template <int kSize>
+  __device__ void fetch(char* to, int batch, int head, int tile, uint64_t* full) const {
+#pragma unroll
+    for (int box = 0; box < Tile<kSize>::kBoxes; ++box) {
+      const int32_t corner[] = {box * sm90::kBoxWidth, tile * kTileRows, head * head_step,
+                                batch * batch_step};
+      ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to + box * kBoxBytes, &map,
+                                corner, full);
+    }
+  }
+
   CUtensorMap map;
   int batch_step;  ///< 0 where it is broadcast, and else 1.
   int head_step;
@@ -45,13 +57,28 @@ struct alignas(16) QueryNotes {
   float mean[kTileRows];  ///< Of the weights' gradients, weighted.
 };
 
+/// The unit (guard.cuh) of each of a stage's two tiles.
+struct alignas(16) Units {
+  float of[2];
+};
+
+/// A stage of streamed tiles that was converted ahead of time, exactly as shared memory holds it.
+template <int kSize>
+struct alignas(128) Packed {
+  char tiles[2 * Tile<kSize>::kBytes];
+  Units units;
+};
+
 /// One kernel's work.
 struct Sweep {
   TileSource held[2];
   TileSource streamed[2];
   Problem problem;
   MaskSummary summary;
-  const QueryNotes* notes;  ///< (batch, head, tile), for the backward pass.
+  QueryNotes* notes;  ///< (batch, head, tile), for the backward pass.
+  void* packed;  ///< Null, or the streamed side as Packed stages, by (batch, head, tile).
+  /// Null for all jobs. Otherwise a word for each, by (batch, head, block), and 0 leaves it out.
+  const uint64_t* chosen;
   int blocks;               ///< Of held rows, in one head.
   /// A block of threads takes the i-th and the i-th last of those in turn, which evens out the work
   /// under a triangular mask.
@@ -68,8 +95,8 @@ struct alignas(16) Header {
   int head;  ///< Of queries, except in a stage of held keys or values.
   int first_held;
   int first_streamed;
-  float units[2];
-  alignas(16) uint32_t largest[2][4];  ///< For each tile, as each converting warp found it.
+  Units units;
+  uint4 largest[2];  ///< For each tile, as each converting warp found it.
 };
 
 /// What a kernel is made for. `kParked` is the shared memory that a consumer keeps held rows in.
@@ -87,6 +114,9 @@ struct Shape {
   static constexpr int kStages =
       std::min(kMostStages, (sm90::kMaxSharedBytes - 2 * kParked) / (kStageBytes + kExtraBytes));
   static_assert(kStages >= 2);
+
+  static constexpr int streamed_heads(const Sizes& s) { return kHoldsQueries ? s.key_heads() : s.heads; }
+  static constexpr int streamed_tiles(const Sizes& s) { return kHoldsQueries ? s.key_tiles() : s.query_tiles(); }
 };
 
 template <class S>
@@ -95,6 +125,11 @@ struct Shared {
   QueryNotes notes[S::kHoldsQueries ? 1 : S::kStages];
   Header headers[S::kStages];
   sm90::ConvertingRing<S::kStages> ring;
+
+  __device__ static Shared& get() {
+    extern __shared__ __align__(1024) char sweep_memory[];
+    return *reinterpret_cast<Shared*>(sweep_memory);
+  }
 
   __device__ Header& header(uint32_t turn) { return headers[ring.stage(turn)]; }
   __device__ char* tile(uint32_t turn, int which) {
@@ -108,9 +143,8 @@ struct Shared {
   }
 };
 
-/// Named barriers. The consumers have one each of the last two kinds.
+/// Named barriers. Each consumer has its own for parking.
 inline constexpr int kConverterBarrier = 1;
 inline constexpr int kParkingBarrier = 2;
-inline constexpr int kTurnBarrier = 4;
 
 }  // namespace hotops::ops::attention::cuda

@@ -24,29 +24,35 @@ inline constexpr int kLoaderRegisters = 24;
 template <class S>
 class Stage {
  public:
-  __device__ explicit Stage(Shared<S>& shared, uint32_t turn = 0) : shared_(&shared), turn_(turn) {
-    shared.ring.await_converted(turn);
-    word_ = uniform(static_cast<int>(header().word));
+  __device__ explicit Stage(int warpgroup, uint32_t turn = 0) : warpgroup_(warpgroup), turn_(turn) {
+    shared().ring.await_converted(turn);
+    const uint32_t word = uniform(static_cast<int>(header().word));
+    content_ = static_cast<Content>(word);
+    duties_ = word >> (8 + 8 * warpgroup);
   }
 
-  __device__ Stage next() const { return Stage(*shared_, shared_->ring.next(turn_)); }
+  __device__ Stage next() const { return Stage(warpgroup_, shared().ring.next(turn_)); }
 
-  __device__ bool has(Content content) const { return word_ % 256 == static_cast<uint32_t>(content); }
-  __device__ bool asks(uint32_t duty) const { return word_ >> (8 + 8 * warpgroup()) & duty; }
-  __device__ const Header& header() const { return shared_->header(turn_); }
-  __device__ const QueryNotes& notes() const { return shared_->notes[shared_->ring.stage(turn_)]; }
-  __device__ uint32_t tile(int which) const { return shared_->tile_address(turn_, which); }
-  __device__ uint32_t parking() const { return shared_->parking_address(warpgroup()); }
+  __device__ bool has(Content content) const { return content_ == content; }
+  __device__ bool asks(uint32_t duty) const { return duties_ & duty; }
+  __device__ const Header& header() const { return shared().header(turn_); }
+  __device__ const QueryNotes& notes() const { return shared().notes[shared().ring.stage(turn_)]; }
+  __device__ float unit(int which) const { return header().units.of[which]; }
+  __device__ uint32_t tile(int which) const { return shared().tile_address(turn_, which); }
+  __device__ uint32_t parking() const { return shared().parking_address(warpgroup()); }
 
-  __device__ void release() const { shared_->ring.release(turn_); }
-  __device__ void release_after_loads() const { shared_->ring.release_after_loads(turn_); }
+  __device__ void release() const { shared().ring.release(turn_); }
+  __device__ void release_after_loads() const { shared().ring.release_after_loads(turn_); }
 
-  __device__ static int warpgroup() { return uniform(own_warpgroup()); }
+  __device__ int warpgroup() const { return warpgroup_; }
 
  private:
-  Shared<S>* shared_;
+  __device__ static Shared<S>& shared() { return Shared<S>::get(); }
+
+  int warpgroup_;
   uint32_t turn_;
-  uint32_t word_;
+  Content content_;
+  uint32_t duties_;
 };
 
 /// Which rows a block holds.
@@ -67,11 +73,9 @@ template <class Consumer, class Extra>
 __global__ void __launch_bounds__(kThreads, 1)
     sweep_kernel(const __grid_constant__ Sweep sweep, const __grid_constant__ Extra extra) {
   using S = typename Consumer::S;
-  extern __shared__ __align__(1024) char memory[];
-  auto& shared = *reinterpret_cast<Shared<S>*>(memory);
   if (threadIdx.x == 0) {
     constexpr int kWarps = sm90::kWarpgroupSize / kWarpSize;
-    shared.ring.initialize(kWarps, 2 * kWarps);
+    Shared<S>::get().ring.initialize(kWarps, 2 * kWarps);
     ptx::fence_proxy_async(ptx::space_shared);
   }
   __syncthreads();
@@ -79,13 +83,13 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warpgroup = uniform(own_warpgroup());
   if (warpgroup < 2) {
     sm90::take_registers<kConsumerRegisters>();
-    Consumer::run(Stage<S>(shared), sweep, extra);
+    Consumer::run(Stage<S>(warpgroup), sweep, extra);
   } else if (warpgroup == 2) {
     sm90::give_up_registers<kConverterRegisters>();
-    convert_stages(shared);
+    convert_stages<S>(sweep);
   } else {
     sm90::give_up_registers<kLoaderRegisters>();
-    if (uniform(threadIdx.x / kWarpSize % 4) == 0) Loader<S>(sweep, shared).run();
+    if (uniform(threadIdx.x / kWarpSize % 4) == 0) Loader<S>(sweep).run();
   }
 }
 
@@ -97,7 +101,7 @@ cudaError_t launch_sweep(Sweep sweep, const Gpu& gpu, cudaStream_t stream, const
   const Problem& p = sweep.problem;
   const int heads = p.batches * (S::kHoldsQueries ? p.heads : p.key_heads());
   sweep.blocks = ceil_div<int>(S::kHoldsQueries ? p.queries : p.keys, kBlockRows);
-  sweep.pairs = (p.causal || p.mask.query_stride != 0) && heads * sweep.blocks > gpu.sm_count;
+  sweep.pairs = p.may_be_triangular() && heads * sweep.blocks > gpu.sm_count;
   sweep.deals_per_head = ceil_div<int>(sweep.blocks, sweep.pairs ? 2 : 1);
   sweep.deals = heads * sweep.deals_per_head;
   return sm90::launch(sweep_kernel<Consumer, Extra>,

@@ -24,7 +24,11 @@ class Ring {
   __device__ static uint32_t stage(uint32_t turn) { return turn % kStages; }
   __device__ static uint32_t next(uint32_t turn) { return turn + 1 == 2 * kStages ? 0 : turn + 1; }
 
-  __device__ void await_free(uint32_t turn) { wait(&empty_[stage(turn)], lap(turn) ^ 1); }
+  /// With `kDozes` the warp sleeps between looks, and leaves its issue slots to the others.
+  template <bool kDozes = false>
+  __device__ void await_free(uint32_t turn) {
+    wait<kDozes>(&empty_[stage(turn)], lap(turn) ^ 1);
+  }
 
   /// Returns the barrier that copies of `bytes` in all must signal. Whoever awaits the stage also
   /// sees what this thread has written so far.
@@ -40,7 +44,10 @@ class Ring {
     return expect(turn, bytes);
   }
 
-  __device__ void await(uint32_t turn) { wait(&full_[stage(turn)], lap(turn)); }
+  template <bool kDozes = false>
+  __device__ void await(uint32_t turn) {
+    wait<kDozes>(&full_[stage(turn)], lap(turn));
+  }
 
   /// A whole warp says that it has done with a stage, to the first `kBlocks` blocks of the cluster
   /// or else to its own.
@@ -72,8 +79,16 @@ class Ring {
  protected:
   __device__ static uint32_t lap(uint32_t turn) { return turn / kStages % 2; }
 
+  template <bool kDozes = false>
   __device__ static void wait(uint64_t* barrier, uint32_t parity) {
+#ifdef V_HINT
+    if constexpr (kDozes) {
+      while (!ptx::mbarrier_try_wait_parity(barrier, parity, 10000)) {}
+      return;
+    }
+#endif
     while (!ptx::mbarrier_try_wait_parity(barrier, parity)) {
+      if constexpr (kDozes) __nanosleep(128);
     }
   }
 
