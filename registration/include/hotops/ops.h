@@ -24,6 +24,14 @@ struct MaskedCumsumOptions {
   bool drop_masked = false;  ///< Skip elements whose mask is 0, so that NaN padding cannot spread.
 };
 
+struct AttentionOptions {
+  std::optional<at::Tensor> attn_mask = std::nullopt;  ///< True where a key counts, or an addend.
+  double dropout_p = 0.0;
+  bool is_causal = false;                      ///< Query i sees the keys up to i.
+  std::optional<double> scale = std::nullopt;  ///< By default, 1 / sqrt(head size).
+  bool enable_gqa = false;  ///< Groups of query heads share a key and value head.
+};
+
 /// cumsum(x, dim)
 at::Tensor cumsum(const at::Tensor& x, int64_t dim, const CumsumOptions& options = {});
 
@@ -46,6 +54,10 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b,
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias = std::nullopt,
                   std::string_view activation = "none");
+
+/// scaled_dot_product_attention(query, key, value)
+at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                     const AttentionOptions& options = {});
 
 }  // namespace hotops
 

@@ -1,9 +1,10 @@
-"""Fast drop-in operators for PyTorch: masked cumsum, swish and FP32 matmul.
+"""Fast drop-in operators for PyTorch: masked cumsum, swish, FP32 matmul and attention.
 
 The functions' options are not keyword-only, since TorchScript could not compile that.
 """
 
 from . import _masked_tensors  # noqa: F401
+from ._attention import attention
 from ._gate import swiglu, swish
 from ._library import __version__, cmake_prefix_path, library_path
 from ._matmul import linear, matmul
@@ -17,6 +18,7 @@ __all__ = [
     "Swish",
     "TensorMatmul",
     "__version__",
+    "attention",
     "cmake_prefix_path",
     "cumsum",
     "library_path",

@@ -1,0 +1,1 @@
+hotops_sources(HOST attention.cpp stock.cpp)
