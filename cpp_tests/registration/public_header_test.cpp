@@ -54,6 +54,20 @@ TEST_P(PublicHeader, ProductsTakeBiasAndActivation) {
   EXPECT_TRUE(holds(hotops::linear(x, weight, bias, "relu"), {0, 44}));
 }
 
+TEST_P(PublicHeader, AttentionTakesEachOption) {
+  const auto column = [&](at::ArrayRef<float> values) {
+    return floats(device(), values).view({1, -1, 1});
+  };
+  const at::Tensor query = column({1, 1}), key = column({1, 0}), value = column({2, 6});
+  EXPECT_TRUE(holds(hotops::attention(query, key, value), {3.0757657F, 3.0757657F}));
+  EXPECT_TRUE(holds(hotops::attention(query, key, value, {.attn_mask = key.eq(0).mT()}), {6, 6}));
+  EXPECT_TRUE(holds(hotops::attention(query, key, value, {.dropout_p = 1}), {0, 0}));
+  EXPECT_TRUE(holds(hotops::attention(query, key, value, {.is_causal = true, .scale = 0}), {2, 4}));
+  const at::Tensor heads = column({3, 7}).view({2, 1, 1});
+  EXPECT_TRUE(holds(hotops::attention(heads.repeat({2, 1, 1}), heads, heads, {.enable_gqa = true}),
+                    {3, 3, 7, 7}));
+}
+
 TEST_P(PublicHeader, ErrorsKeepTheirClass) {
   const at::Tensor x = floats(device(), {1, 2});
   EXPECT_THROW(hotops::cumsum(x, 1), c10::IndexError);
@@ -65,7 +79,7 @@ TEST_P(PublicHeader, WorksInInferenceMode) {
   EXPECT_TRUE(holds(hotops::cumsum(floats(device(), {1, 2}), 0), {1, 3}));
 }
 
-/// The gradient for x of a sum over all six operators.
+/// The gradient for x of a sum over the scans, gates and products.
 at::Tensor gradient(const at::Tensor& input, const at::Tensor& weight) {
   const at::Tensor x = input.detach().requires_grad_();
   at::Tensor y = hotops::linear(hotops::matmul(x, weight), weight);

@@ -1,6 +1,16 @@
 #include "graphs/driver/self_tests.h"
 
+#include <ATen/ops/scaled_dot_product_attention.h>
+
 namespace hotops::graphs::driver {
+namespace {
+
+/// Half of a matrix, as heads of 64 channels that are a quarter as long as it is.
+at::Tensor heads(const at::Tensor& matrix, int64_t half) {
+  return matrix.view({2, 1, -1, matrix.size(0) / 4, 64})[half];
+}
+
+}  // namespace
 
 const std::vector<SelfTest>& self_tests() {
   using In = const at::Tensor&;
@@ -18,6 +28,11 @@ const std::vector<SelfTest>& self_tests() {
        [](In a, In b) { return Out{a.matmul(b)}; }},
       {"hotops::linear", [](In a, In b) { return Arguments{a, b}; },
        [](In a, In b) { return Out{a.matmul(b.t())}; }},
+      {"hotops::attention",
+       [](In a, In b) { return Arguments{heads(a, 0), heads(b, 0), heads(b, 1)}; },
+       [](In a, In b) {
+         return Out{at::scaled_dot_product_attention(heads(a, 0), heads(b, 0), heads(b, 1))};
+       }},
   };
   return tests;
 }

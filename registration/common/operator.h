@@ -9,6 +9,8 @@
 #include <torch/library.h>
 
 #include <string>
+#include <utility>
+#include <vector>
 
 namespace hotops::registration {
 
@@ -26,9 +28,11 @@ class Operator<Op, Result(Args...)> {
 
   /// Defines the schema, which is `kName` followed by `signature`. `compute` gets dense CPU and
   /// CUDA tensors; every other device and layout gets the stock expression.
-  static void define(torch::Library& library, const char* signature, Kernel compute, Kernel meta) {
+  static void define(torch::Library& library, const char* signature, Kernel compute, Kernel meta,
+                     std::vector<at::Tag> tags = {}) {
     if (is_taken()) return;
-    library.def((std::string(Op::kName) + signature).c_str(), {at::Tag::pt2_compliant_tag});
+    tags.push_back(at::Tag::pt2_compliant_tag);
+    library.def((std::string(Op::kName) + signature).c_str(), std::as_const(tags));
     add(library, DispatchKey::CPU, compute);
     add(library, DispatchKey::CUDA, compute);
     add(library, DispatchKey::Meta, meta);

@@ -44,19 +44,24 @@ def broadcasting(
     return strategies(dims, [broadcast_labels(shape, result) for shape in shapes], results)
 
 
-def splits(*operators: str) -> Callable[[Rule], Rule]:
-    """Makes the decorated function the rule of these operators."""
+def splits(*operators: str, with_ranks: bool = False) -> Callable[[Rule], Rule]:
+    """Makes the decorated function the rule of these operators.
+
+    `with_ranks` also passes it the size of the mesh, as `ranks`.
+    """
 
     def decorate(rule: Rule) -> Rule:
         if torch.distributed.is_available():
             for name in operators:
-                _register(getattr(torch.ops.hotops, name).default, rule)
+                _register(getattr(torch.ops.hotops, name).default, rule, with_ranks)
         return rule
 
     return decorate
 
 
-def _register(operator: torch._ops.OpOverload, rule: Callable[..., list[Strategy]]) -> None:
+def _register(
+    operator: torch._ops.OpOverload, rule: Callable[..., list[Strategy]], with_ranks: bool
+) -> None:
     from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
     from torch.distributed.tensor._dtensor_spec import DTensorSpec
     from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
@@ -70,6 +75,8 @@ def _register(operator: torch._ops.OpOverload, rule: Callable[..., list[Strategy
 
     @register_sharding(operator)
     def placements(*args: Any, **kwargs: Any) -> list[tuple[list[Placement], list[Placement]]]:
+        if with_ranks:
+            kwargs["ranks"] = args[0].mesh.size()
         choices = rule(*map(shape_of, args), **{key: shape_of(v) for key, v in kwargs.items()})
         return [([*map(placement, results)], [*map(placement, ins)]) for results, ins in choices]
 

@@ -62,6 +62,17 @@ def run_both(call, inputs, route=None):
     return ours, stock
 
 
+def assert_same_outcome(ours, stock):
+    """Both functions give close results, or both find that stock has no kernel for the dtype."""
+    try:
+        expected = stock()
+    except NotImplementedError:
+        with pytest.raises(NotImplementedError):
+            ours()
+    else:
+        torch.testing.assert_close(ours(), expected)
+
+
 def assert_stock_or_close(ours, stock, exact, **tolerance):
     """A stock route gives stock's bits. Our own kernels answer to float64."""
     if ours.dtype == torch.complex32:  # Few operators take it.

@@ -55,6 +55,12 @@ class Operator:
 
     trained: int = 2
 
+    saves_result: bool = False
+    """Whether the backward pass reads the result, as stock's does."""
+
+    trains_on_stock: bool = False
+    """Whether stock's own backward pass serves a GPU call that does not take our kernel."""
+
     draw: Callable | None = None
     """Makes a random call from a `Generator`: a `Spec` for each input, and the options."""
 
@@ -86,6 +92,9 @@ class Family:
 
     check_random: Callable | None = None
     """Takes a drawn call, its specs, the generator and the device, and holds the call to stock."""
+
+    check_random_gradients: Callable | None = None
+    """The same for gradients, where their terms cancel and no bound holds for each element."""
 
     random_calls: int = 500
 

@@ -5,7 +5,8 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.checkpoint import checkpoint
 
-from families import each_call, each_operator, each_record, each_variant
+from comparing import assert_same_outcome
+from families import each_call, each_operator, each_record, each_variant, record_of, route_of
 from records import loss
 from watching import Calls
 
@@ -43,12 +44,15 @@ def test_torch_func_matches_stock(call, transform):
 def test_complex_gradients_match_stock(call):
     pairs = zip(call.inputs(), call.inputs(seed=1), strict=True)
     inputs = [torch.complex(*pair).requires_grad_() for pair in pairs]
-    assert_close(grads(call.ours, inputs), grads(call.stock, inputs))
+    assert_same_outcome(lambda: grads(call.ours, inputs), lambda: grads(call.stock, inputs))
 
 
 @each_record
+@pytest.mark.usefixtures("forced_kernels")
 def test_backward_is_our_fused_kernels_and_copies_nothing(operator, device):
     inputs = operator.typical.inputs(device, torch.float32, grad=True)
+    if operator.trains_on_stock and device == "cuda" and not route_of(operator.typical, inputs):
+        pytest.skip("no kernel for this GPU")
     results = operator.typical.ours(*inputs)
     seeds = tree_map(torch.ones_like, results)
     with Calls() as calls:
@@ -79,12 +83,17 @@ def test_changing_a_saved_input_in_place_is_an_error(operator):
 
 
 @each_variant
-def test_the_result_may_be_changed_in_place(call):
+def test_the_result_may_be_changed_in_place_unless_it_is_saved(call):
+    def doubled(*xs):
+        return tree_leaves(call.ours(*xs))[0].mul_(2)
+
     inputs = call.inputs(grad=True)
-    assert_close(
-        grads(lambda *xs: tree_leaves(call.ours(*xs))[0].mul_(2), inputs),
-        grads(lambda *xs: tree_leaves(call.stock(*xs))[0] * 2, inputs),
-    )
+    try:
+        actual = grads(doubled, inputs)
+    except RuntimeError as error:
+        assert record_of(call).saves_result and "modified by an inplace operation" in str(error)
+    else:
+        assert_close(actual, grads(lambda *xs: tree_leaves(call.stock(*xs))[0] * 2, inputs))
 
 
 def test_a_second_backward_needs_retain_graph():

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import hotops
+from comparing import assert_same_outcome
 from families import PUBLIC, calls, each_call, each_operator
 from records import gradients_of
 
@@ -54,7 +55,7 @@ def test_meta_tensors_get_the_shape_dtype_and_strides(call):
 def test_lazily_negated_and_conjugated_views_are_resolved(call):
     for view in (lambda x: (x * 1j).conj(), lambda x: (x * 1j).conj().imag):
         inputs = [view(x) for x in call.inputs()]
-        assert_close(call.ours(*inputs), call.stock(*inputs))
+        assert_same_outcome(partial(call.ours, *inputs), partial(call.stock, *inputs))
 
 
 @pytest.mark.skipif(not hasattr(torch.Tensor, "refine_names"), reason="no named tensors")

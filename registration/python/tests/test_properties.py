@@ -55,6 +55,8 @@ def test_gradients_match_float64(operator, device):
                 rtol = 2 * tolerance(*results, *inputs)
                 torch.testing.assert_close(widen(actual), expected, rtol=rtol, atol=0)
 
+    if own := family_of(operator.typical).check_random_gradients:
+        check = partial(own, device=device)
     # float16 is left out, since long sums overflow it.
     for_all(operator, 300, check, dtypes=[torch.float32, torch.bfloat16, torch.float64])
 

@@ -24,6 +24,10 @@ def family_of(call):
     return next(f for f in FAMILIES if call.name in map(str, f.operators))
 
 
+def record_of(call):
+    return next(operator for operator in OPERATORS if str(operator) == call.name)
+
+
 def route_of(call, inputs):
     return family_of(call).route(call, inputs)
 
