@@ -1,3 +1,4 @@
 hotops_sources(
-  HOST attention.cpp hopper.cpp layout.cpp steps.cpp stock.cpp stock_cpu.cpp stock_cuda.cpp
-       stock_route.cpp)
+  HOST attention.cpp fold.cpp hopper.cpp layout.cpp route.cpp steps.cpp stock.cpp stock_cpu.cpp
+       stock_cuda.cpp stock_route.cpp
+  HOPPER cuda/backward.cu cuda/forward.cu cuda/mask_summary.cu)

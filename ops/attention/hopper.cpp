@@ -1,19 +1,137 @@
 #include "ops/attention/hopper.h"
 
-#include "ops/common/reasons.h"
+#include <c10/core/DeviceGuard.h>
+
+#include <cmath>
+
+#include "ops/attention/fold.h"
+#include "ops/attention/layout.h"
+#include "ops/attention/route.h"
+#include "ops/common/device.h"
+#include "ops/common/integers.h"
+#include "ops/common/route.h"
+#include "ops/common/tensors.h"
+#if HOTOPS_WITH_HOPPER
+#include "ops/attention/cuda/attention.h"
+#endif
 
 namespace hotops::ops::attention {
+namespace {
 
-const char* why_stock(const Arguments& /*arguments*/) { return reasons::kDevice; }
-
-Forward forward_on_hopper(const Arguments& /*arguments*/, bool /*keeps_statistics*/) {
-  TORCH_INTERNAL_ASSERT(false, "hotops::attention: this build has no Hopper kernel");
+double scale_of(const Arguments& a) {
+  return a.scale.value_or(1 / std::sqrt(static_cast<double>(a.query.size(-1))));
 }
 
-Gradients backward_on_hopper(const at::Tensor& /*grad*/, const Arguments& /*arguments*/,
-                             const at::Tensor& /*result*/, const at::Tensor& /*statistics*/,
-                             Wanted /*wanted*/) {
-  TORCH_INTERNAL_ASSERT(false, "hotops::attention: this build has no Hopper kernel");
+bool suits_kernels(const Arguments& a) {
+  const double scale = std::abs(scale_of(a));
+  return a.query.scalar_type() == c10::kFloat && is_plain(a.query) && is_plain(a.key) &&
+         is_plain(a.value) && (!a.mask.defined() || is_plain(a.mask)) &&
+         (scale == 0 || (scale > 0x1p-60 && scale < 0x1p60));
+}
+
+/// A call that `why_stock` has accepted, but for its results.
+struct Inputs {
+  explicit Inputs(const Arguments& a)
+      : layout(*result_layout(a)),
+        sizes(C10_AS_INTARRAYREF_SLOW(layout.sizes)),
+        problem{*folded_sizes(a, sizes)},
+        fold(problem, sizes) {
+    problem.scale = static_cast<float>(scale_of(a));
+    problem.causal = a.is_causal;
+    problem.query = fold.input(a.query, problem.heads);
+    problem.key = fold.input(a.key, problem.key_heads());
+    problem.value = fold.input(a.value, problem.key_heads());
+    problem.mask = fold.mask(a.mask);
+  }
+
+  ResultLayout layout;
+  c10::IntArrayRef sizes;
+  Problem problem;
+  Fold fold;
+};
+
+/// Runs the backward kernels if there are `gradients`, and else the forward ones.
+void launch([[maybe_unused]] const Problem& problem,
+            [[maybe_unused]] const GradientProblem* gradients,
+            [[maybe_unused]] const at::Tensor& on_device) {
+#if HOTOPS_WITH_HOPPER
+  const Gpu& gpu = gpu_of(on_device.device());
+  CUstream_st* const stream = current_stream(on_device.device());
+  const c10::DataPtr scratch = on_device.storage().allocator()->allocate(
+      gradients ? cuda::backward_scratch_bytes(problem) : cuda::forward_scratch_bytes(problem));
+  check_launch(gradients ? cuda::backward(problem, *gradients, gpu, scratch.get(), stream)
+                         : cuda::forward(problem, gpu, scratch.get(), stream),
+               routes::kHopper);
+#endif
+}
+
+}  // namespace
+
+const char* why_stock(const Arguments& a) {
+  const Gpu& gpu = gpu_of(a.query.device());
+  if (!gpu.has_hopper_kernels) return reasons::kDevice;
+  const std::optional<ResultLayout> layout = result_layout(a);
+  if (!layout || is_empty(a) || !suits_kernels(a)) return reasons::kInput;
+  const std::optional<Sizes> sizes = folded_sizes(a, C10_AS_INTARRAYREF_SLOW(layout->sizes));
+  if (!sizes) return reasons::kInput;
+  return why_stock(Call{.sizes = *sizes,
+                        .causal = a.is_causal,
+                        .has_mask = a.mask.defined(),
+                        .copies = !has_aligned_rows(a.query) || !has_aligned_rows(a.key) ||
+                                  !has_aligned_rows(a.value),
+                        .gpu = gpu,
+                        .tensor_cores = tensor_cores_setting()});
+}
+
+Forward forward_on_hopper(const Arguments& a, bool keeps_statistics) {
+  HOTOPS_ROUTE(routes::kHopper);
+  const c10::DeviceGuard on_device(a.query.device());
+  Inputs in(a);
+  ResultLayout padded = in.layout;
+  padded.sizes.back() = in.problem.value_size;
+  const at::Tensor result = empty_result(a, padded);
+  const at::Tensor statistics = keeps_statistics ? empty_statistics(a, in.layout) : at::Tensor();
+  in.problem.result = in.fold.output(result);
+  if (keeps_statistics)
+    in.problem.statistics = static_cast<Statistics*>(statistics.mutable_data_ptr());
+  launch(in.problem, nullptr, result);
+  const int64_t size = a.value.size(-1);
+  return {size == result.size(-1) ? result
+                                  : result.narrow(-1, 0, size).clone(at::MemoryFormat::Contiguous),
+          statistics};
+}
+
+Gradients backward_on_hopper(const at::Tensor& grad, const Arguments& a, const at::Tensor& result,
+                             const at::Tensor& statistics, Wanted wanted) {
+  HOTOPS_ROUTE(routes::kHopper);
+  const c10::DeviceGuard on_device(a.query.device());
+  Inputs in(a);
+  Problem& p = in.problem;
+  Fold& fold = in.fold;
+  // The kernels only read these two.
+  const Input saved = fold.input(result, p.heads);
+  p.result = {const_cast<float*>(saved.data), saved.batch_stride, saved.head_stride,
+              saved.row_stride};
+  const at::Tensor aligned = is_aligned(statistics.const_data_ptr(), alignof(Statistics))
+                                 ? statistics
+                                 : statistics.clone();
+  p.statistics = static_cast<Statistics*>(const_cast<void*>(aligned.const_data_ptr()));
+
+  // The sweep for the queries also feeds the guard, so it runs even if they want no gradient.
+  const at::Tensor of_query = fold.empty_gradient(a.query, p.heads);
+  GradientProblem gradients{.of_result = fold.input(grad, p.heads), .query = fold.output(of_query)};
+  at::Tensor of_key;
+  at::Tensor of_value;
+  if (wanted[1] || wanted[2]) {
+    of_key = fold.empty_gradient(a.key, p.key_heads());
+    of_value = fold.empty_gradient(a.value, p.key_heads());
+    gradients.key = fold.output(of_key);
+    gradients.value = fold.output(of_value);
+  }
+  launch(p, &gradients, of_query);
+  return {wanted[0] ? fold.gradient(of_query, a.query) : at::Tensor(),
+          wanted[1] ? fold.gradient(of_key, a.key) : at::Tensor(),
+          wanted[2] ? fold.gradient(of_value, a.value) : at::Tensor()};
 }
 
 }  // namespace hotops::ops::attention

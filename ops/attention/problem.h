@@ -86,7 +86,8 @@ struct Problem : Sizes {
   /// Of q, k and v, counting what is broadcast once.
   constexpr int64_t input_bytes() const {
     const auto rows = [&](const Input& input, int input_heads, int64_t count) {
-      return count * (input.batch_stride != 0 ? batches : 1) * (input.head_stride != 0 ? input_heads : 1);
+      return count * (input.batch_stride != 0 ? batches : 1) *
+             (input.head_stride != 0 ? input_heads : 1);
     };
     return 4 * (rows(query, heads, queries) * key_size + rows(key, key_heads(), keys) * key_size +
                 rows(value, key_heads(), keys) * value_size);
@@ -96,7 +97,7 @@ struct Problem : Sizes {
 };
 
 /// The backward pass reads a problem's result and statistics, and gives these.
-struct Gradients {
+struct GradientProblem {
   Input of_result{};
   Output query{};
   Output key{};  ///< Both this and `value` are null, or neither is.

@@ -1,8 +1,28 @@
+// Chooses between the Hopper kernels and stock, from a plain description of the call.
 #pragma once
 
-namespace hotops::ops::attention::routes {
+#include "ops/attention/problem.h"
+#include "ops/common/gpu.h"
+#include "ops/common/tensor_cores.h"
 
+namespace hotops::ops::attention {
+
+namespace routes {
 inline constexpr char kHopper[] = "hotops::attention/hopper";
 inline constexpr char kStock[] = "hotops::attention/stock";
+}  // namespace routes
 
-}  // namespace hotops::ops::attention::routes
+/// FP32 attention on a GPU, with no size zero.
+struct Call {
+  Sizes sizes;
+  bool causal = false;
+  bool has_mask = false;
+  bool copies = false;  ///< Our kernels cannot read q, k and v where they lie.
+  Gpu gpu;
+  TensorCores tensor_cores = TensorCores::kWhereFaster;
+};
+
+/// One of ops::reasons, or nullptr for our kernels.
+const char* why_stock(const Call& call);
+
+}  // namespace hotops::ops::attention

@@ -1,1 +1,4 @@
-hotops_sources(HOST activation.cpp device.cpp tensors.cpp PLANS gpu.cpp CUDA cuda/probe.cu)
+hotops_sources(
+  HOST activation.cpp device.cpp tensor_cores.cpp tensors.cpp
+  PLANS gpu.cpp
+  CUDA cuda/probe.cu)

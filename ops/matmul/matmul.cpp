@@ -3,9 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 
-#include <cstdlib>
 #include <limits>
-#include <string_view>
 
 #include "ops/common/device.h"
 #include "ops/common/route.h"
@@ -41,16 +39,6 @@ bool fuses(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b) {
 bool allows_tf32() {
   return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
          at::Float32Precision::TF32;
-}
-
-TensorCores tensor_cores_setting() {
-  const char* const set = std::getenv("HOTOPS_TENSOR_CORES");
-  const std::string_view value = set ? set : "";
-  if (value.empty()) return TensorCores::kWhereFaster;
-  if (value == "always") return TensorCores::kAlways;
-  TORCH_CHECK_VALUE(value == "never", "hotops: HOTOPS_TENSOR_CORES is '", value,
-                    "'; set it to always or never, or unset it");
-  return TensorCores::kNever;
 }
 
 std::variant<HopperRoute, StockReason> route_of(const at::Tensor& a, const at::Tensor& b) {

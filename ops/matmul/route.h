@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "ops/common/gpu.h"
+#include "ops/common/tensor_cores.h"
 #include "ops/matmul/batch.h"
 #include "ops/split/plan.h"
 
@@ -14,9 +15,6 @@ namespace routes {
 inline constexpr char kHopper[] = "hotops::matmul/hopper";
 inline constexpr char kStock[] = "hotops::matmul/stock";
 }  // namespace routes
-
-/// What HOTOPS_TENSOR_CORES says.
-enum class TensorCores : uint8_t { kWhereFaster, kAlways, kNever };
 
 /// An FP32 product on a GPU, of operands that fit together and are not empty.
 struct Call {

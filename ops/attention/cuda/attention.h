@@ -14,7 +14,7 @@ int64_t forward_scratch_bytes(const Problem& problem);
 cudaError_t forward(const Problem& problem, const Gpu& gpu, void* scratch, cudaStream_t stream);
 
 int64_t backward_scratch_bytes(const Problem& problem);
-cudaError_t backward(const Problem& problem, const Gradients& gradients, const Gpu& gpu,
+cudaError_t backward(const Problem& problem, const GradientProblem& gradients, const Gpu& gpu,
                      void* scratch, cudaStream_t stream);
 
 }  // namespace hotops::ops::attention::cuda

@@ -34,8 +34,9 @@ __global__ void __launch_bounds__(kTileRows* kThreadsPerQuery)
   }
   mean = row_sum(mean);
   if (own_column() != 0) return;
-  const Statistics statistics =
-      query < p.queries ? p.statistics[int64_t{head_index} * p.queries + query] : Statistics{FLT_MAX, 0};
+  const Statistics statistics = query < p.queries
+                                    ? p.statistics[int64_t{head_index} * p.queries + query]
+                                    : Statistics{FLT_MAX, 0};
   QueryNotes& notes = all_notes[blockIdx.x];
   notes.top[row] = statistics.top;
   notes.inverse_total[row] = statistics.inverse_total;
@@ -83,7 +84,8 @@ class Scratch {
 };
 
 template <int kSize>
-cudaError_t sweep_queries(Sweep sweep, const Scratch& scratch, const Gpu& gpu, cudaStream_t stream) {
+cudaError_t sweep_queries(Sweep sweep, const Scratch& scratch, const Gpu& gpu,
+                          cudaStream_t stream) {
   using Queries = GradientSweep<kSize, Goal::kQueries>;
   sweep.packed = packed_bytes(sweep.problem, /*holds_queries=*/true) > 0 ? scratch.packed : nullptr;
   if (const auto error = pack<typename Queries::S>(sweep, stream)) return error;
@@ -98,46 +100,62 @@ cudaError_t sweep_keys(Sweep sweep, const Scratch& scratch, const Gpu& gpu, cuda
   constexpr bool kGivesBoth = kSize <= 64;  // Otherwise there are no registers for two gradients.
   using Keys = GradientSweep<kSize, kGivesBoth ? Goal::kKeysAndValues : Goal::kKeys>;
   std::swap(sweep.held, sweep.streamed);
-  sweep.packed = packed_bytes(sweep.problem, /*holds_queries=*/false) > 0 ? scratch.packed : nullptr;
+  sweep.packed =
+      packed_bytes(sweep.problem, /*holds_queries=*/false) > 0 ? scratch.packed : nullptr;
   if (const auto error = pack<typename Keys::S>(sweep, stream)) return error;
   if constexpr (!kGivesBoth) {
-    if (const auto error = launch_sweep<GradientSweep<kSize, Goal::kValues>>(sweep, gpu, stream, scratch.findings)) return error;
+    if (const auto error =
+            launch_sweep<GradientSweep<kSize, Goal::kValues>>(sweep, gpu, stream, scratch.findings))
+      return error;
   }
   return launch_sweep<Keys>(sweep, gpu, stream, scratch.findings);
 }
 
 cudaError_t repair(const Problem& p, const Scratch& scratch, const Gpu& gpu, cudaStream_t stream) {
-  const Gradients& gradients = scratch.findings.gradients;
+  const GradientProblem& gradients = scratch.findings.gradients;
   // Enough blocks for one refused head to be quick, and few enough to be quick with none.
   const auto shape = [&](int heads, int rows) {
     const int parts = std::clamp(8 * gpu.sm_count / (p.batches * heads), 4, gpu.sm_count);
-    return sm90::Launch{.grid = dim3(p.batches * heads, std::min(parts, ceil_div<int>(rows, kRepairWarps * exact::kRows))),
-                        .threads = kRepairThreads};
+    return sm90::Launch{
+        .grid = dim3(p.batches * heads,
+                     std::min(parts, ceil_div<int>(rows, kRepairWarps * exact::kRows))),
+        .threads = kRepairThreads};
   };
-  if (const auto error = sm90::launch(judge_kernel, shape(p.key_heads(), 1), stream, p.group, scratch.findings, scratch.repairs)) return error;
-  if (const auto error = sm90::launch(repair_queries_kernel, shape(p.heads, p.queries), stream, p, gradients, scratch.repairs)) return error;
+  if (const auto error = sm90::launch(judge_kernel, shape(p.key_heads(), 1), stream, p.group,
+                                      scratch.findings, scratch.repairs))
+    return error;
+  if (const auto error = sm90::launch(repair_queries_kernel, shape(p.heads, p.queries), stream, p,
+                                      gradients, scratch.repairs))
+    return error;
   if (!gradients.key.data) return cudaSuccess;
-  return sm90::launch(repair_keys_kernel, shape(p.key_heads(), p.keys), stream, p, gradients, scratch.repairs);
+  return sm90::launch(repair_keys_kernel, shape(p.key_heads(), p.keys), stream, p, gradients,
+                      scratch.repairs);
 }
 
 }  // namespace
 
 int64_t backward_scratch_bytes(const Problem& problem) { return Scratch(problem, nullptr).bytes; }
 
-cudaError_t backward(const Problem& p, const Gradients& gradients, const Gpu& gpu, void* memory,
-                     cudaStream_t stream) {
+cudaError_t backward(const Problem& p, const GradientProblem& gradients, const Gpu& gpu,
+                     void* memory, cudaStream_t stream) {
   Scratch scratch(p, memory);
   scratch.findings.gradients = gradients;
-  const sm90::Launch tiles{.grid = p.batches * p.heads * p.query_tiles(), .threads = kTileRows * kThreadsPerQuery};
-  if (const auto error = sm90::launch(notes_kernel, tiles, stream, p, gradients.of_result, scratch.notes)) return error;
+  const sm90::Launch tiles{.grid = p.batches * p.heads * p.query_tiles(),
+                           .threads = kTileRows * kThreadsPerQuery};
+  if (const auto error =
+          sm90::launch(notes_kernel, tiles, stream, p, gradients.of_result, scratch.notes))
+    return error;
   if (const auto error = summarize(p, scratch.summary, stream)) return error;
 
   Sweep sweep{};
   sweep.problem = p;
   sweep.summary = scratch.summary;
   sweep.notes = scratch.notes;
-  if (const auto error = sweep.held[0].describe(p.query, p.batches, p.heads, p.queries, p.key_size)) return error;
-  if (const auto error = sweep.held[1].describe(gradients.of_result, p.batches, p.heads, p.queries, p.value_size)) return error;
+  if (const auto error = sweep.held[0].describe(p.query, p.batches, p.heads, p.queries, p.key_size))
+    return error;
+  if (const auto error =
+          sweep.held[1].describe(gradients.of_result, p.batches, p.heads, p.queries, p.value_size))
+    return error;
   if (const auto error = describe_keys_and_values(p, sweep.streamed)) return error;
   return with_head_size(p, [&](auto size) {
     if (const auto error = sweep_queries<size()>(sweep, scratch, gpu, stream)) return error;

@@ -19,7 +19,8 @@ class RawRow {
       const RowHalf row = RowHalf::in(tile, T::width(panel) == 64 ? kBoxBytes : 64);
 #pragma unroll
       for (int i = 0; i < T::width(panel) / 8; ++i)
-        runs_[8 * panel + i] = reinterpret<float4>(sm90::load_shared(row.at(T::hi(panel) + 16 * i)));
+        runs_[8 * panel + i] =
+            reinterpret<float4>(sm90::load_shared(row.at(T::hi(panel) + 16 * i)));
     }
   }
 

@@ -66,7 +66,8 @@ class Sums {
       const int row = first_streamed + own_column() + e;
       float elements[kSize / 8];
 #pragma unroll
-      for (int n = 0; n < kSize / 8; ++n) elements[n] = streamed.read<float>(row, 8 * n + lane_row());
+      for (int n = 0; n < kSize / 8; ++n)
+        elements[n] = streamed.read<float>(row, 8 * n + lane_row());
 #pragma unroll
       for (int n = 0; n < kSize / 8; ++n) sm90::dmma(items_[n], weights.of[e], elements[n]);
     }
@@ -116,7 +117,9 @@ struct QueryRows {
         keys(p.key, batch, head / p.group, p.keys, p.key_size),
         values(p.value, batch, head / p.group, p.keys, p.value_size) {}
 
-  __device__ int end() const { return problem.causal ? min(problem.keys, first + kRows) : problem.keys; }
+  __device__ int end() const {
+    return problem.causal ? min(problem.keys, first + kRows) : problem.keys;
+  }
 
   __device__ Pair scores(int first_key) const {
     Pair pair = dots(queries, first, keys, first_key);

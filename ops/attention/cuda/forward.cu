@@ -17,7 +17,8 @@ namespace {
 
 /// Computes 8 rows again, and writes those for which this thread says so.
 template <int kSize>
-__device__ void repair(const Problem& p, const Job& job, int h, bool writes, bool writes_statistics) {
+__device__ void repair(const Problem& p, const Job& job, int h, bool writes,
+                       bool writes_statistics) {
   const exact::QueryRows rows(p, job.batch, job.head, job.row(h) - exact::lane_row());
   exact::Softmax softmax;
   exact::Sums<kSize> sums;
@@ -34,7 +35,8 @@ __device__ void repair(const Problem& p, const Job& job, int h, bool writes, boo
   sums.store(p.result.row(job.batch, job.head, job.row(h)), p.value_size);
   if (writes_statistics && p.statistics && own_column() == 0) {
     p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = {
-        inverse_total == 0 ? 0 : static_cast<float>(softmax.top()), static_cast<float>(inverse_total)};
+        inverse_total == 0 ? 0 : static_cast<float>(softmax.top()),
+        static_cast<float>(inverse_total)};
   }
 }
 
@@ -64,7 +66,10 @@ struct TileScores {
   }
 
   /// Times 2^15.
-  __device__ float weight(int item) const { return V_LIFT ? fast_exp2(fmaf(drops[item], slope, 15)) : fast_exp2(drops[item] * slope) * 0x1p15F; }
+  __device__ float weight(int item) const {
+    return V_LIFT ? fast_exp2(fmaf(drops[item], slope, 15))
+                  : fast_exp2(drops[item] * slope) * 0x1p15F;
+  }
 
   float drops[kScores];
   float slope;
@@ -116,14 +121,17 @@ class RunningSoftmax {
     for (int h = 0; h < 2; ++h) {
       const float total = row_sum(totals_[h]);
       const float witness = largest_magnitude(sums, h);
-      const Statistics statistics = total == 0 ? Statistics{} : Statistics{tops_[h], __frcp_rn(total)};
+      const Statistics statistics =
+          total == 0 ? Statistics{} : Statistics{tops_[h], __frcp_rn(total)};
       if (job.row(h) >= p.queries) continue;
       store_row(p.result.row(job.batch, job.head, job.row(h)), p.value_size, sums, h,
                 statistics.inverse_total);
       if (p.statistics && own_column() == 0)
         p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = statistics;
       // A NaN that came in with the inputs is the right result, and leaves the harm finite.
-      const bool refuses_sum = !(units_[h] < INFINITY) || (harm_of(units_[h], 1, kTileRows) > kHarmAllowed * witness && !isnan(total));
+      const bool refuses_sum =
+          !(units_[h] < INFINITY) ||
+          (harm_of(units_[h], 1, kTileRows) > kHarmAllowed * witness && !isnan(total));
       refused |= (refuses_scores(score_harm, statistics.top) ? 3 : refuses_sum) << 2 * h;
     }
     if (!__any_sync(kAllLanes, refused != 0)) return;
@@ -138,7 +146,7 @@ class RunningSoftmax {
  private:
   float tops_[2] = {-FLT_MAX, -FLT_MAX};
   float totals_[2] = {};  ///< Of this thread's weights alone.
-  float units_[2] = {};  ///< Those of the tiles' sums, added up.
+  float units_[2] = {};   ///< Those of the tiles' sums, added up.
 };
 
 template <int kSize>
@@ -157,7 +165,8 @@ class Forward {
       stage = stage.next();
       while (stage.has(Content::kStreamed)) stage = self.take(stage);
       const Problem& p = sweep.problem;
-      self.softmax_.finish(p, job, harm_of(self.queries_.unit, self.key_unit_, p.key_size) * fabsf(p.scale));
+      self.softmax_.finish(
+          p, job, harm_of(self.queries_.unit, self.key_unit_, p.key_size) * fabsf(p.scale));
     }
   }
 
@@ -220,7 +229,9 @@ class Forward {
 
 }  // namespace
 
-int64_t forward_scratch_bytes(const Problem& problem) { return packed_bytes(problem, true) + MaskSummary(problem, nullptr).bytes(); }
+int64_t forward_scratch_bytes(const Problem& problem) {
+  return packed_bytes(problem, true) + MaskSummary(problem, nullptr).bytes();
+}
 
 cudaError_t forward(const Problem& p, const Gpu& gpu, void* scratch, cudaStream_t stream) {
   Sweep sweep{};
@@ -229,11 +240,13 @@ cudaError_t forward(const Problem& p, const Gpu& gpu, void* scratch, cudaStream_
   sweep.packed = packed > 0 ? scratch : nullptr;
   sweep.summary = MaskSummary(p, static_cast<char*>(scratch) + packed);
   if (const auto error = summarize(p, sweep.summary, stream)) return error;
-  if (const auto error = sweep.held[0].describe(p.query, p.batches, p.heads, p.queries, p.key_size)) return error;
+  if (const auto error = sweep.held[0].describe(p.query, p.batches, p.heads, p.queries, p.key_size))
+    return error;
   if (const auto error = describe_keys_and_values(p, sweep.streamed)) return error;
   return with_head_size(p, [&](auto size) {
     if (const auto error = pack<typename Forward<size()>::S>(sweep, stream)) return error;
-    return launch_sweep<Forward<size()>>(sweep, gpu, stream, nullptr); });
+    return launch_sweep<Forward<size()>>(sweep, gpu, stream, nullptr);
+  });
 }
 
 }  // namespace hotops::ops::attention::cuda

@@ -1,6 +1,6 @@
-// After the sweeps, the guard judges each head of keys with its heads of queries. What it refuses is
-// computed again in FP64 from the inputs alone, softmax included. Almost always nothing is refused,
-// and these kernels end at once.
+// After the sweeps, the guard judges each head of keys with its heads of queries. What it refuses
+// is computed again in FP64 from the inputs alone, softmax included. Almost always nothing is
+// refused, and these kernels end at once.
 #pragma once
 
 #include <cstdint>
@@ -44,7 +44,8 @@ __global__ void __launch_bounds__(kRepairThreads)
   bool refused = false;
   if (warp < 2) {
     for (int i = 0; i < group; ++i)
-      refused |= refuses(warp == 0 ? findings.of_queries : findings.of_scores, int64_t{blockIdx.x} * group + i);
+      refused |= refuses(warp == 0 ? findings.of_queries : findings.of_scores,
+                         int64_t{blockIdx.x} * group + i);
   } else if (findings.gradients.key.data) {
     refused = refuses(warp == 2 ? findings.of_keys : findings.of_values, blockIdx.x);
   }
@@ -59,7 +60,8 @@ __device__ inline int first_repaired_row() {
 __device__ inline int repaired_row_stride() { return gridDim.y * kRepairWarps * exact::kRows; }
 
 __global__ void __launch_bounds__(kRepairThreads)
-    repair_queries_kernel(const __grid_constant__ Problem p, const Gradients gradients, const Repairs repairs) {
+    repair_queries_kernel(const __grid_constant__ Problem p, const GradientProblem gradients,
+                          const Repairs repairs) {
   cudaGridDependencySynchronize();
   cudaTriggerProgrammaticLaunchCompletion();
   if (!repairs.refused[blockIdx.x / p.group]) return;
@@ -83,7 +85,8 @@ __global__ void __launch_bounds__(kRepairThreads)
     for (int key = 0; key < rows.end(); key += exact::kRows) {
       exact::Pair items = rows.scores(key);
       const exact::Pair slopes = exact::dots(of_result, first, rows.values, key);
-      for (int e = 0; e < 2; ++e) items.of[e] = exp(items.of[e] - notes.top) * (slopes.of[e] - notes.mean);
+      for (int e = 0; e < 2; ++e)
+        items.of[e] = exp(items.of[e] - notes.top) * (slopes.of[e] - notes.mean);
       sums.add(items, rows.keys, key);
     }
     sums.scale(inverse_total * p.scale);
@@ -96,7 +99,8 @@ __global__ void __launch_bounds__(kRepairThreads)
 }
 
 __global__ void __launch_bounds__(kRepairThreads)
-    repair_keys_kernel(const __grid_constant__ Problem p, const Gradients gradients, const Repairs repairs) {
+    repair_keys_kernel(const __grid_constant__ Problem p, const GradientProblem gradients,
+                       const Repairs repairs) {
   cudaGridDependencySynchronize();
   if (!repairs.refused[blockIdx.x]) return;
   const int batch = blockIdx.x / p.key_heads();
@@ -110,13 +114,15 @@ __global__ void __launch_bounds__(kRepairThreads)
     for (int head = key_head * p.group; head < (key_head + 1) * p.group; ++head) {
       const exact::Matrix queries(p.query, batch, head, p.queries, p.key_size);
       const exact::Matrix of_result(gradients.of_result, batch, head, p.queries, p.value_size);
-      for (int first_query = p.causal ? first : 0; first_query < p.queries; first_query += exact::kRows) {
+      for (int first_query = p.causal ? first : 0; first_query < p.queries;
+           first_query += exact::kRows) {
         exact::Pair weights = exact::dots(keys, first, queries, first_query);
         exact::Pair slopes = exact::dots(values, first, of_result, first_query);
         for (int e = 0; e < 2; ++e) {
           const int query = first_query + own_column() + e;
           const ExactNotes notes =
-              query < p.queries ? repairs.notes[p.head_index(batch, head) * p.queries + query] : ExactNotes{};
+              query < p.queries ? repairs.notes[p.head_index(batch, head) * p.queries + query]
+                                : ExactNotes{};
           const double score = exact::score_of(p, batch, head, query, key, weights.of[e]);
           weights.of[e] = exp(score - notes.top) * notes.inverse_total;
           slopes.of[e] = weights.of[e] * (slopes.of[e] - notes.mean);

@@ -41,7 +41,7 @@ struct Tallies {
 
 /// What the sweeps write.
 struct Findings {
-  Gradients gradients;
+  GradientProblem gradients;
   Tallies of_queries;
   Tallies of_scores;  ///< And of G @ v.T.
   Tallies of_keys;
@@ -54,7 +54,8 @@ template <int kSize>
 class GradientRows {
  public:
   /// Splits a tile's weights, each row under its own scale, and gives each row's largest.
-  __device__ float2 split_weights(const float (&items)[kScores], float streamed_unit, Weights& weights) {
+  __device__ float2 split_weights(const float (&items)[kScores], float streamed_unit,
+                                  Weights& weights) {
     const float largest[] = {largest_magnitude(items, 0), largest_magnitude(items, 1)};
     weights.set(items, {split::Scale(largest[0]), split::Scale(largest[1])});
 #pragma unroll
@@ -67,7 +68,7 @@ class GradientRows {
   }
 
   __device__ Tally finish(const Job& job, const Output& output, int heads, int rows, int size,
-                         float factor, const Tallies& tallies) const {
+                          float factor, const Tallies& tallies) const {
     Tally tally;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
@@ -125,7 +126,8 @@ class HeldQueries {
       if (job.row(h) >= sweep.problem.queries) continue;
       tally.add(residue * key_unit_ * 0x1p15, 0);
       if (own_column() == 0)
-        notes_on(sweep, job, job.row(h)).mean[job.row(h) % kTileRows] = static_cast<float>(means_[h] + residue);
+        notes_on(sweep, job, job.row(h)).mean[job.row(h) % kTileRows] =
+            static_cast<float>(means_[h] + residue);
     }
     return Tally{tally.over_lanes(4).harm, rows.witness}.refuses();
   }
@@ -200,7 +202,8 @@ class GradientSweep {
   using Second = std::conditional_t<kNeedsScoreGradients, HeldTile<kSize, kept(1)>, Unused>;
 
  public:
-  using S = Shape<kSize, kHoldsQueries, kNeedsScoreGradients ? 2 : 1, First::kParkedBytes + Second::kParkedBytes>;
+  using S = Shape<kSize, kHoldsQueries, kNeedsScoreGradients ? 2 : 1,
+                  First::kParkedBytes + Second::kParkedBytes>;
 
   __device__ static void run(Stage<S> stage, const Sweep& sweep, const Findings& findings) {
     while (!stage.has(Content::kEnd)) {
@@ -220,7 +223,8 @@ class GradientSweep {
       : problem_(sweep.problem),
         queries_(sweep, job),
         first_(stage, 0),
-        second_(kNeedsScoreGradients ? stage = stage.next() : stage, uint32_t{First::kParkedBytes}) {}
+        second_(kNeedsScoreGradients ? stage = stage.next() : stage,
+                uint32_t{First::kParkedBytes}) {}
 
   __device__ void take(const Stage<S>& stage) {
     if constexpr (kHoldsQueries) {
@@ -234,9 +238,11 @@ class GradientSweep {
   __device__ void take(const Stage<S>& stage, const Notes& notes) {
     float items[kScores];  // Scores, and then P.
     first_.template start_scores<kHoldsQueries>(items, stage.tile(0));
-    await_scores<kHoldsQueries>(problem_, stage, items, first_.unit * stage.unit(0) * problem_.scale);
+    await_scores<kHoldsQueries>(problem_, stage, items,
+                                first_.unit * stage.unit(0) * problem_.scale);
     [[maybe_unused]] float gradients[kScores];  // Of P, and then of the scores.
-    if constexpr (kNeedsScoreGradients) second_.template start_scores<kHoldsQueries>(gradients, stage.tile(1));
+    if constexpr (kNeedsScoreGradients)
+      second_.template start_scores<kHoldsQueries>(gradients, stage.tile(1));
 #pragma unroll
     for (int i = 0; i < kScores; ++i)
       items[i] = fast_exp2((items[i] - notes.top(i)) * kLog2E) * notes.inverse_total(i);
@@ -245,7 +251,8 @@ class GradientSweep {
       split::await_products(gradients);
       const float factor = second_.unit * stage.unit(1);
 #pragma unroll
-      for (int i = 0; i < kScores; ++i) gradients[i] = items[i] * fmaf(gradients[i], factor, -notes.mean(i));
+      for (int i = 0; i < kScores; ++i)
+        gradients[i] = items[i] * fmaf(gradients[i], factor, -notes.mean(i));
     }
 
     Weights weights;
@@ -263,11 +270,13 @@ class GradientSweep {
 
   __device__ void finish(const Sweep& sweep, const Job& job, const Findings& findings) const {
     const Problem& p = problem_;
-    const Gradients& out = findings.gradients;
+    const GradientProblem& out = findings.gradients;
     if constexpr (kHoldsQueries) {
-      const Tally rows = own_.finish(job, out.query, p.heads, p.queries, p.key_size, p.scale, findings.of_queries);
+      const Tally rows =
+          own_.finish(job, out.query, p.heads, p.queries, p.key_size, p.scale, findings.of_queries);
       const bool again = queries_.correct(sweep, job, rows);
-      if (threadIdx.x % kWarpSize == 0) findings.again[findings.of_queries.own_index(job, p.heads)] = again;
+      if (threadIdx.x % kWarpSize == 0)
+        findings.again[findings.of_queries.own_index(job, p.heads)] = again;
       queries_.finish(p, job, first_.unit, second_.unit, findings.of_scores);
     } else if constexpr (kNeedsScoreGradients) {
       own_.finish(job, out.key, p.key_heads(), p.keys, p.key_size, p.scale, findings.of_keys);

@@ -17,7 +17,8 @@ class Loader {
     const Problem& p = sweep_.problem;
     const uint32_t heads = S::kHoldsQueries ? p.heads : p.key_heads();
     cudaGridDependencySynchronize();
-    for (uint32_t deal = blockIdx.x; deal < static_cast<uint32_t>(sweep_.deals); deal += gridDim.x) {
+    for (uint32_t deal = blockIdx.x; deal < static_cast<uint32_t>(sweep_.deals);
+         deal += gridDim.x) {
       const uint32_t head_index = deal / sweep_.deals_per_head;
       batch_ = head_index / heads;
       head_ = head_index % heads;
@@ -43,7 +44,8 @@ class Loader {
 #pragma unroll
     for (int operand = 0; operand < S::kHeldOperands; ++operand) {
       if (is_first_lane()) {
-        uint64_t* const full = claim(static_cast<uint32_t>(Content::kHeld), head_, 0, S::kStageBytes);
+        uint64_t* const full =
+            claim(static_cast<uint32_t>(Content::kHeld), head_, 0, S::kStageBytes);
         fetch(sweep_.held[operand], 0, head_, 2 * block_, full);
         fetch(sweep_.held[operand], 1, head_, 2 * block_ + 1, full);
       }
@@ -98,7 +100,8 @@ class Loader {
     const Problem& p = sweep_.problem;
     const uint32_t unit_bytes = sweep_.packed ? sizeof(Units) : 0;
     uint64_t* const full = claim(word, query_head, tile, S::kStageBytes + unit_bytes + kNoteBytes);
-    const uint32_t index = (batch_ * S::streamed_heads(p) + streamed_head) * S::streamed_tiles(p) + tile;
+    const uint32_t index =
+        (batch_ * S::streamed_heads(p) + streamed_head) * S::streamed_tiles(p) + tile;
     if (sweep_.packed) {
       const auto& packed = static_cast<const Packed<S::kSize>*>(sweep_.packed)[index];
       copy(shared_.tile(turn_, 0), packed.tiles, S::kStageBytes, full);

@@ -51,7 +51,8 @@ struct Strip {
 
   __device__ void prefetch(int key_tile) const {
     for (int row = threadIdx.x % kWarpSize; row < rows; row += kWarpSize) {
-      for (int key = key_tile * kTileRows; key < min(keys, (key_tile + 1) * kTileRows); key += 128 / sizeof(T))
+      for (int key = key_tile * kTileRows; key < min(keys, (key_tile + 1) * kTileRows);
+           key += 128 / sizeof(T))
         sm90::prefetch_to_l2(first + row * query_stride + key * key_stride);
     }
   }
@@ -71,12 +72,13 @@ struct Strip {
     return kinds;
   }
 
-  __device__ bool has_better_key(int row) const {
-    for (int key = 0; key < keys; key += 4 * kWarpSize) {
+  __device__ bool has_better_key(int row, int last_key) const {
+    for (int key = 0; key <= last_key; key += 4 * kWarpSize) {
       bool found = false;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        found |= (*this)(row, key + i * kWarpSize + threadIdx.x % kWarpSize) > kBetter;
+        found |= (*this)(row, min(key + i * kWarpSize + static_cast<int>(threadIdx.x % kWarpSize),
+                                  last_key)) > kBetter;
       if (__any_sync(kAllLanes, found)) return true;
     }
     return false;
@@ -107,7 +109,9 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize)
   }
   bool has_better = true;
   if (__syncthreads_or(needs_better)) {
-    for (int row = warp; row < strip.rows; row += warps) has_better &= strip.has_better_key(row);
+    for (int row = warp; row < strip.rows; row += warps)
+      has_better &= strip.has_better_key(
+          row, min(problem.keys - 1, problem.causal ? first_query + row : problem.keys));
     has_better = __syncthreads_and(has_better);
   }
   for (int tile = threadIdx.x; tile < summary.key_tiles; tile += blockDim.x) {

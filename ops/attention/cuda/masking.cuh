@@ -32,7 +32,8 @@ class MaskPart {
         scores[i] = bits_[i] != 0 ? __fmul_rn(scores[i], factor) : -INFINITY;
     } else {
 #pragma unroll
-      for (int i = 0; i < kScores; ++i) scores[i] = fmaf(scores[i], factor, __uint_as_float(bits_[i]));
+      for (int i = 0; i < kScores; ++i)
+        scores[i] = fmaf(scores[i], factor, __uint_as_float(bits_[i]));
     }
   }
 
@@ -43,14 +44,18 @@ class MaskPart {
     const T* rows[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const int held = min(header.first_held + own_row(h), (kHoldsQueries ? p.queries : p.keys) - 1);
-      rows[h] = kHoldsQueries ? p.mask.at<T>(header.batch, header.head, held, header.first_streamed)
-                              : p.mask.at<T>(header.batch, header.head, header.first_streamed, held);
+      const int held =
+          min(header.first_held + own_row(h), (kHoldsQueries ? p.queries : p.keys) - 1);
+      rows[h] = kHoldsQueries
+                    ? p.mask.at<T>(header.batch, header.head, held, header.first_streamed)
+                    : p.mask.at<T>(header.batch, header.head, header.first_streamed, held);
     }
     const int stride = kHoldsQueries ? p.mask.key_stride : p.mask.query_stride;
     const int last = (kHoldsQueries ? p.keys : p.queries) - 1 - header.first_streamed;
-    const bool is_paired = (reinterpret_cast<uintptr_t>(rows[0]) | reinterpret_cast<uintptr_t>(rows[1])) % 8 == 0;
-    if (kHoldsQueries && stride == 1 && last >= kTileRows - 1 && (sizeof(T) == 1 || __all_sync(kAllLanes, is_paired))) {
+    const bool is_paired =
+        (reinterpret_cast<uintptr_t>(rows[0]) | reinterpret_cast<uintptr_t>(rows[1])) % 8 == 0;
+    if (kHoldsQueries && stride == 1 && last >= kTileRows - 1 &&
+        (sizeof(T) == 1 || __all_sync(kAllLanes, is_paired))) {
 #pragma unroll
       for (const T*& row : rows) {
         row += own_column();
@@ -62,7 +67,8 @@ class MaskPart {
     } else {
 #pragma unroll
       for (int i = 0; i < kScores; ++i)
-        bits_[i] = __ldg(rows[row_of_item(i)] + min(own_column() + column_of_item(i), last) * stride);
+        bits_[i] =
+            __ldg(rows[row_of_item(i)] + min(own_column() + column_of_item(i), last) * stride);
     }
   }
 
@@ -89,7 +95,7 @@ __device__ void trim_scores(const Problem& p, const Header& header, float (&scor
   for (int h = 0; h < 2; ++h) {
     const int held = header.first_held + own_row(h);
     // The last key of a held query, or the first query of a held key.
-    const int bound = kHoldsQueries ? min(p.keys - 1, p.causal ? held : p.keys)
+    const int bound = kHoldsQueries    ? min(p.keys - 1, p.causal ? held : p.keys)
                       : held >= p.keys ? header.first_streamed + kTileRows
                                        : (p.causal ? held : 0);
     const int limit = bound - header.first_streamed - own_column();
@@ -101,10 +107,11 @@ __device__ void trim_scores(const Problem& p, const Header& header, float (&scor
   }
 }
 
-/// Waits for a product that is under way, and makes it the scores. Each is rounded by itself, and not
-/// as part of a later operation, since the forward and the backward pass must agree on it.
+/// Waits for a product that is under way, and makes it the scores. Each is rounded by itself, and
+/// not as part of a later operation, since the forward and the backward pass must agree on it.
 template <bool kHoldsQueries, class S>
-__device__ void await_scores(const Problem& p, const Stage<S>& stage, float (&scores)[kScores], float factor) {
+__device__ void await_scores(const Problem& p, const Stage<S>& stage, float (&scores)[kScores],
+                             float factor) {
   if (stage.asks(duty::kReadMask)) {
     MaskPart<kHoldsQueries> mask;
     mask.load(p, stage.header());

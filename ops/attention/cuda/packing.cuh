@@ -19,7 +19,8 @@ inline constexpr int kReadsWorthPacking = V_REUSE;
 inline int64_t packed_bytes(const Problem& p, bool holds_queries) {
   const int64_t reads = (holds_queries ? int64_t{p.queries} * p.group : p.keys) / kBlockRows;
   if (reads < kReadsWorthPacking * (p.may_be_triangular() ? 2 : 1)) return 0;
-  const int64_t tiles = holds_queries ? int64_t{p.key_heads()} * p.key_tiles() : int64_t{p.heads} * p.query_tiles();
+  const int64_t tiles =
+      holds_queries ? int64_t{p.key_heads()} * p.key_tiles() : int64_t{p.heads} * p.query_tiles();
   const int64_t bytes = p.batches * tiles * (2 * p.padded_size() * kTileRows * 4 + 128);
   // Padding and broadcasting can make the copy much larger than what it is a copy of.
   return bytes <= p.input_bytes() ? bytes : 0;
@@ -56,7 +57,8 @@ __global__ void __launch_bounds__(sm90::kWarpgroupSize)
   __syncthreads();
   if (threadIdx.x != 0) return;
   Packed<kSize>& packed = static_cast<Packed<kSize>*>(sweep.packed)[blockIdx.x];
-  ptx::cp_async_bulk(ptx::space_global, ptx::space_shared, packed.tiles, memory.tiles, sizeof(memory.tiles));
+  ptx::cp_async_bulk(ptx::space_global, ptx::space_shared, packed.tiles, memory.tiles,
+                     sizeof(memory.tiles));
   ptx::cp_async_bulk_commit_group();
   packed.units = {{memory.header.units.of[0], memory.header.units.of[1]}};
   ptx::cp_async_bulk_wait_group(ptx::n32_t<0>());

@@ -42,9 +42,9 @@ class HeldTile {
       sm90::wait_at_named_barrier<sm90::kWarpgroupSize>(kParkingBarrier + stage.warpgroup());
   }
 
-  /// Starts held @ streamed.T. Whichever side is held, the terms are added in the same order, so the
-  /// backward pass gets the very scores of the forward pass. With large scores, nothing else would
-  /// give the same weights.
+  /// Starts held @ streamed.T. Whichever side is held, the terms are added in the same order, so
+  /// the backward pass gets the very scores of the forward pass. With large scores, nothing else
+  /// would give the same weights.
   template <bool kHoldsQueries>
   __device__ void start_scores(float (&scores)[kScores], uint32_t streamed) const {
     const uint64_t b = sm90::wgmma_descriptor(streamed);
@@ -68,7 +68,8 @@ class HeldTile {
 
   /// Each warp copies its own rows.
   __device__ void park(uint32_t tile) const {
-    const uint32_t mine = threadIdx.x / kWarpSize % 4 * kWarpRows * kRowBytes + threadIdx.x % kWarpSize * 16;
+    const uint32_t mine =
+        threadIdx.x / kWarpSize % 4 * kWarpRows * kRowBytes + threadIdx.x % kWarpSize * 16;
 #pragma unroll
     for (int box = 0; box < kParkedBoxes; ++box) {
       const int from = kKept == Kept::kHi ? T::lo(box) / kBoxBytes : box;
@@ -110,8 +111,8 @@ struct Weights {
   __device__ void set(const float (&weights)[kScores], const split::Scale (&scales)[2]) {
 #pragma unroll
     for (int i = 0; i < kScores; i += 2) {
-      split::split_pair(weights[i], weights[i + 1], scales[row_of_item(i)], parts.hi[i / 8][i / 2 % 4],
-                        parts.lo[i / 8][i / 2 % 4]);
+      split::split_pair(weights[i], weights[i + 1], scales[row_of_item(i)],
+                        parts.hi[i / 8][i / 2 % 4], parts.lo[i / 8][i / 2 % 4]);
     }
     pin(parts.hi);
     pin(parts.lo);
@@ -126,8 +127,9 @@ template <int kSize, int kPanel>
 class PanelSum {
  public:
   __device__ PanelSum(const Weights& weights, uint32_t streamed) {
-    split::start_products<split::Parts::kTurnedHalves>(
-        items_, weights.parts, streamed + Tile<kSize>::hi(kPanel), streamed + Tile<kSize>::lo(kPanel));
+    split::start_products<split::Parts::kTurnedHalves>(items_, weights.parts,
+                                                       streamed + Tile<kSize>::hi(kPanel),
+                                                       streamed + Tile<kSize>::lo(kPanel));
   }
 
   /// Waits for it, but not for `kPending` later products.

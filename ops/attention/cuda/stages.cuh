@@ -76,10 +76,10 @@ struct Sweep {
   Problem problem;
   MaskSummary summary;
   QueryNotes* notes;  ///< (batch, head, tile), for the backward pass.
-  void* packed;  ///< Null, or the streamed side as Packed stages, by (batch, head, tile).
+  void* packed;       ///< Null, or the streamed side as Packed stages, by (batch, head, tile).
   /// Null for all jobs. Otherwise a word for each, by (batch, head, block), and 0 leaves it out.
   const uint64_t* chosen;
-  int blocks;               ///< Of held rows, in one head.
+  int blocks;  ///< Of held rows, in one head.
   /// A block of threads takes the i-th and the i-th last of those in turn, which evens out the work
   /// under a triangular mask.
   bool pairs;
@@ -115,8 +115,12 @@ struct Shape {
       std::min(kMostStages, (sm90::kMaxSharedBytes - 2 * kParked) / (kStageBytes + kExtraBytes));
   static_assert(kStages >= 2);
 
-  static constexpr int streamed_heads(const Sizes& s) { return kHoldsQueries ? s.key_heads() : s.heads; }
-  static constexpr int streamed_tiles(const Sizes& s) { return kHoldsQueries ? s.key_tiles() : s.query_tiles(); }
+  static constexpr int streamed_heads(const Sizes& s) {
+    return kHoldsQueries ? s.key_heads() : s.heads;
+  }
+  static constexpr int streamed_tiles(const Sizes& s) {
+    return kHoldsQueries ? s.key_tiles() : s.query_tiles();
+  }
 };
 
 template <class S>

@@ -149,7 +149,7 @@ class TileMultiplier {
     const auto& [hi, lo] = shared_.b[stage];
     float round_sums[kPartColumns / 2];
     start_products<Parts::kTf32>(round_sums, a_, sm90::shared_address(hi[kPart * kPartColumns]),
-                   sm90::shared_address(lo[kPart * kPartColumns]));
+                                 sm90::shared_address(lo[kPart * kPartColumns]));
     await_products(round_sums);
 #pragma unroll
     for (int i = 0; i < kPartColumns / 2; ++i) sums_[kPart * kPartColumns / 2 + i] += round_sums[i];

@@ -83,7 +83,8 @@ class Ring {
   __device__ static void wait(uint64_t* barrier, uint32_t parity) {
 #ifdef V_HINT
     if constexpr (kDozes) {
-      while (!ptx::mbarrier_try_wait_parity(barrier, parity, 10000)) {}
+      while (!ptx::mbarrier_try_wait_parity(barrier, parity, 10000)) {
+      }
       return;
     }
 #endif
