@@ -113,4 +113,16 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
   return activate(stock::linear(x, weight, bias, Activation::kNone), activation);
 }
 
+const char* why_stock(c10::Device device) {
+  if (!gpu_of(device).has_hopper_kernels) return reasons::kDevice;
+  if (allows_tf32()) return reasons::kTf32;
+  return tensor_cores_setting() == TensorCores::kNever ? reasons::kSwitch : nullptr;
+}
+
+const char* why_stock(const at::Tensor& a, const at::Tensor& b) {
+  const auto route = route_of(a, b);
+  const auto* reason = std::get_if<StockReason>(&route);
+  return reason ? *reason : nullptr;
+}
+
 }  // namespace hotops::ops::matmul

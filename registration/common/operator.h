@@ -41,6 +41,15 @@ class Operator<Op, Result(Args...)> {
     }
   }
 
+  /// Defines an operator that only calls others, which bring their own derivatives, vmap rules and
+  /// autocast. It needs no `stock`.
+  static void define_composite(torch::Library& library, const char* signature, Kernel kernel) {
+    if (is_taken()) return;
+    library.def((std::string(Op::kName) + signature).c_str(), {at::Tag::pt2_compliant_tag});
+    add(library, DispatchKey::CompositeImplicitAutograd, kernel);
+    add(library, DispatchKey::FuncTorchBatchedDecomposition, kernel);
+  }
+
   template <class Function>
   static void add(torch::Library& library, DispatchKey key, Function* kernel) {
     if (!is_taken()) library.impl(Op::kName, torch::dispatch(key, kernel));

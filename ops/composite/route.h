@@ -1,0 +1,31 @@
+// Whether a composite is taken apart into our operators, or runs its stock expression. Each
+// function gives one of ops::reasons for the latter, and null for the former.
+//
+// For tests, HOTOPS_DECOMPOSE=1 takes apart FP32 and FP64 calls of any size on any device.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace hotops::ops::composite {
+
+namespace routes {
+/// A call that is taken apart shows the routes of its parts instead.
+inline constexpr char kStock[] = "hotops::composite/stock";
+}  // namespace routes
+
+/// Whether the tensor is dense and real memory, which no transform, mode or subclass watches.
+bool is_ordinary(const at::Tensor& tensor);
+
+/// For any work on these operands, which must be ordinary, alike and not empty.
+const char* why_stock(at::TensorList operands);
+
+/// The same for a @ b, of a size at which our kernel wins.
+const char* why_stock_product(const at::Tensor& a, const at::Tensor& b);
+
+/// The same for attention of (batch, heads, length, size) operands, with grouped heads perhaps.
+/// Stock's fused kernels will not do in the place of ours: they take no grouped heads in FP32, and
+/// differ from the written-out steps on a row that the lowest float masks whole.
+const char* why_stock_attention(const at::Tensor& query, const at::Tensor& key,
+                                const at::Tensor& value, const at::Tensor& mask, bool is_causal);
+
+}  // namespace hotops::ops::composite

@@ -1,0 +1,147 @@
+"""The record of the composites: each one's stock expression, and calls of it.
+
+A composite only calls other operators, so it has no kernels, formulas or rules for a `Family` to
+describe. test_composites.py is the suite that these calls feed.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from benchmarks.measure import recorded_routes
+from records import Call
+
+ops = torch.ops.hotops
+LOWEST = torch.finfo(torch.float32).min
+
+
+@dataclass
+class Composite(Call):
+    """`expression(function, *tensors)` calls the operator, or the stock `function` that it is."""
+
+    operator_name: str = ""
+    function: Callable | None = None
+    is_differentiable: bool = True
+
+    @property
+    def name(self):
+        return self.operator_name
+
+    def ours(self, *tensors):
+        return self.expression(self.operator, *tensors)
+
+    def stock(self, *tensors):
+        return self.expression(self.function, *tensors)
+
+
+def bmm(a, b, bias=None, **factors):
+    return torch.bmm(a, b) if bias is None else torch.baddbmm(bias, a, b, **factors)
+
+
+def tensordot(a, b, a_dims, b_dims):
+    return torch.tensordot(a, b, (a_dims, b_dims))
+
+
+def grouped_attention(query, key, value, key_shape, value_shape, *others, **options):
+    key, value = key.reshape(key_shape), value.reshape(value_shape)
+    return scaled_dot_product_attention(query, key, value, *others, **options)
+
+
+def stepwise_attention(
+    query, key, value, steps, tensors, numbers, integers, key_shape=None, value_shape=None
+):
+    """The table of docs/composites.md."""
+    tensor, number, integer = (iter(each).__next__ for each in (tensors, numbers, integers))
+    key = key if key_shape is None else key.reshape(key_shape)
+    value = value if value_shape is None else value.reshape(value_shape)
+    dtypes = {5: torch.float16, 6: torch.float32, 7: torch.float64}
+    first, *others = (word.partition(":")[::2] for word in steps.split())
+    results = [
+        {
+            "matmul": lambda: query @ key.mT,
+            "baddbmm": lambda: tensor().baddbmm(query, key.mT, beta=number(), alpha=number()),
+            "einsum": lambda: torch.einsum(first[1], query, key),
+        }[first[0]]()
+    ]
+    words = {
+        "scale": lambda s, _: s * number(),
+        "divide": lambda s, _: s / number(),
+        "mul": lambda s, _: s * tensor(),
+        "div": lambda s, _: s / tensor(),
+        "add": lambda s, _: s + tensor(),
+        "add_": lambda s, _: s.clone().add_(tensor()),
+        "fill": lambda s, _: s.masked_fill(tensor(), number()),
+        "keep": lambda s, _: torch.where(tensor(), s, number()),
+        "reshape": lambda s, count: s.reshape([integer() for _ in range(int(count))]),
+        "to": lambda s, _: s.to(dtypes[integer()]),
+        "type_as": lambda s, _: s.type_as(tensor()),
+        "restore": lambda s, index: s.to(results[int(index)].dtype),
+        "softmax": lambda s, _: s.softmax(integer()),
+        "matmul": lambda s, _: s @ value,
+        "einsum": lambda s, equation: torch.einsum(equation, s, value),
+    }
+    for word, rest in others:
+        results.append(words[word](results[-1], rest))
+    return results[-1]
+
+
+def repeated(x, times):
+    """Heads as models repeat them: the expanded view, and the shape that merges its repeats."""
+    batch, heads, length, size = x.shape
+    return x[:, :, None].expand(-1, -1, times, -1, -1), [batch, heads * times, length, size]
+
+
+def _grouped(function, query, key, value):
+    (key, key_shape), (value, value_shape) = repeated(key, 2), repeated(value, 2)
+    return function(query, key, value, key_shape, value_shape, None, 0.0, True, scale=0.3)
+
+
+def _stepwise(function, query, key, value, bias):
+    later = torch.ones(3, 5, dtype=torch.bool, device=bias.device).triu(2)
+    steps = "matmul divide add fill softmax matmul"
+    return function(query, key, value, steps, [bias, later], [2.0, -math.inf], [-1])
+
+
+def _attention_layer(function, x, w, b):
+    return function(x, x, x, 8, 2, w, b, w[:8], b[:8], None, False)[0]
+
+
+def _encoder_layer(function, x, w, b):
+    norms, feed_forward = [b[:8], b[8:16]] * 2, [w, b, w.T / 4, b[16:]]
+    return function(x, 8, 2, w / 4, b, w[:8], b[:8], False, True, 1e-5, *norms, *feed_forward)
+
+
+def _call(name, function, shapes, expression, is_differentiable=True):
+    return Composite(expression, shapes, {}, name, function, is_differentiable)
+
+
+_LAYER = [(2, 3, 8), (24, 8), (24,)]
+COMPOSITES = [
+    _call("bmm", bmm, [(2, 3, 4), (2, 4, 5), (3, 1)], lambda f, *xs: f(*xs, beta=2, alpha=0.5)),
+    _call("tensordot", tensordot, [(2, 3, 4), (4, 5, 2)], lambda f, a, b: f(a, b, [0, 2], [2, 0])),
+    _call("einsum", torch.einsum, [(2, 3, 4), (5, 2, 4)], lambda f, a, b: f("bij,kbj->kib", a, b)),
+    _call(
+        "grouped_attention", grouped_attention, [(2, 4, 3, 8), (2, 2, 3, 8), (2, 2, 3, 8)], _grouped
+    ),
+    _call(
+        "stepwise_attention",
+        stepwise_attention,
+        [(2, 2, 3, 8), (2, 2, 5, 8), (2, 2, 5, 8), (2, 1, 5)],
+        _stepwise,
+    ),
+    _call(
+        "multi_head_attention", torch._native_multi_head_attention, _LAYER, _attention_layer, False
+    ),
+    _call("encoder_layer", torch._transformer_encoder_layer_fwd, _LAYER, _encoder_layer, False),
+]
+
+
+def run_and_tell(function):
+    """The result, and whether the composite was taken apart into our operators."""
+    with recorded_routes() as routes:
+        result = function()
+    assert routes
+    return result, "composite/stock" not in routes
