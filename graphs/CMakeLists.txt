@@ -26,7 +26,8 @@ hotops_graphs_sources(
   driver/inspect.cpp driver/ops.cpp driver/run.cpp driver/self_tests.cpp driver/spare_inputs.cpp)
 
 # A pass registers itself, so a new file in passes/rules needs no line here.
-file(GLOB rewriter CONFIGURE_DEPENDS passes/engine/*.cpp passes/rules/*.cpp)
+file(GLOB rewriter CONFIGURE_DEPENDS passes/engine/*.cpp passes/rules/*.cpp
+     passes/rules/*/*.cpp)
 hotops_graphs_sources(passes passes/optimize.cpp passes/record.cpp ${rewriter})
 hotops_graphs_sources(
   verify verify/blame.cpp verify/generators.cpp verify/reach.cpp verify/reference.cpp

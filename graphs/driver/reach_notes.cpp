@@ -11,29 +11,47 @@ namespace {
 
 namespace reasons = ops::reasons;
 
+/// What it takes for a family's calls to reach our kernel.
+struct Needs {
+  const char* device = "a CPU, or a GPU that hotops was built for,";
+  const char* size = "larger inputs";
+  const char* input = "";
+};
+
+Needs needs_of(const std::string& route) {
+  if (route.starts_with("hotops::matmul/")) {
+    return {"FP32 products from about 2 GFLOP on a Hopper GPU, such as an H100,",
+            "products from about 2 GFLOP (1024 x 1024 x 1024), or HOTOPS_TENSOR_CORES=always,",
+            "; ours multiplies dense FP32 matrices"};
+  }
+  if (route.starts_with("hotops::attention/")) {
+    return {"FP32 attention on a Hopper GPU, such as an H100,",
+            "longer sequences, a larger batch, or HOTOPS_TENSOR_CORES=always,",
+            "; ours takes dense FP32 heads of up to 128 elements, with no dropout"};
+  }
+  if (route.starts_with("hotops::composite/")) {
+    return {"FP32 on a Hopper GPU, such as an H100,",
+            "larger inputs, or HOTOPS_TENSOR_CORES=always,",
+            "; docs/composites.md says which calls become our attention or matmul"};
+  }
+  return {};
+}
+
 std::string why_stock(const std::string& route, const std::string& reason, c10::Device device) {
-  const bool is_product = route.starts_with("hotops::matmul/");
+  const Needs needs = needs_of(route);
   if (reason == reasons::kDevice) {
-    return c10::str("this build has no kernel for the device, ", device, "; ",
-                    is_product
-                        ? "FP32 products from about 2 GFLOP on a Hopper GPU, such as an H100,"
-                        : "a CPU, or a GPU that hotops was built for,",
+    return c10::str("this build has no kernel for the device, ", device, "; ", needs.device,
                     " would exercise ours");
   }
   if (reason == reasons::kSize) {
-    return c10::str("stock is as fast at this size; ",
-                    is_product ? "products from about 2 GFLOP (1024 x 1024 x 1024), or "
-                                 "HOTOPS_TENSOR_CORES=always,"
-                               : "larger inputs",
-                    " would exercise our kernel");
+    return c10::str("stock is as fast at this size; ", needs.size, " would exercise our kernel");
   }
   if (reason == reasons::kTf32) {
     return c10::str("TF32 is allowed, by ", tf32_allowed_by().value_or("the model's own code"),
                     "; --fp32 would forbid it and exercise our kernel");
   }
   if (reason == reasons::kSwitch) return "HOTOPS_TENSOR_CORES is 'never'";
-  return c10::str("we have no kernel for the dtype, layout or shape of the input",
-                  is_product ? "; ours multiplies dense FP32 matrices" : "");
+  return c10::str("we have no kernel for the dtype, layout or shape of the input", needs.input);
 }
 
 }  // namespace

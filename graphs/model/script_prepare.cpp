@@ -26,8 +26,10 @@ std::vector<std::string> stuck_in_training(const std::vector<Node*>& nodes) {
     };
     const bool drops = is("train", true) && !is("p", 0.0) && !is("dropout", 0.0);
     const bool updates = is("training", true) && !is("running_mean", {});
-    const bool attends_with_dropout = node->kind() == c10::aten::scaled_dot_product_attention &&
-                                      constant_argument(node, "dropout_p") && !is("dropout_p", 0.0);
+    const bool attends =
+        node->kind() == c10::aten::scaled_dot_product_attention || passes::is_ours(node);
+    const bool attends_with_dropout =
+        attends && constant_argument(node, "dropout_p") && !is("dropout_p", 0.0);
     if (drops || updates || attends_with_dropout) names.insert(node->kind().toQualString());
   }
   return {names.begin(), names.end()};

@@ -44,6 +44,22 @@ bool declares_its_base(const Node* node) {
          node->kind() != aten::set_ && !runs_unknown_code(node);
 }
 
+/// Whether the node raises an error, or is a branch that touches no tensor and has no other effect,
+/// as the check of `p` in `F.dropout` is.
+bool at_most_raises(const Node* node) {
+  if (node->kind() != prim::If) return node->kind() == prim::RaiseException;
+  const auto has_tensors = [](const Value* value) { return holds_tensors(*value->type()); };
+  for (const Block* block : node->blocks()) {
+    for (const Node* inner : block->nodes()) {
+      if (is_barrier(inner) || std::ranges::any_of(inner->inputs(), has_tensors) ||
+          std::ranges::any_of(inner->outputs(), has_tensors)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 bool holds_tensors(const c10::Type& type) {
@@ -67,13 +83,40 @@ bool holds_tensors(const c10::Type& type) {
 }
 
 bool allocates(const Node* node) {
-  static const std::unordered_set<Symbol> kStock = {
-      aten::linear,     aten::matmul,     aten::mm,         aten::addmm,        aten::bmm,
-      aten::conv1d,     aten::conv2d,     aten::conv3d,     aten::_convolution, aten::batch_norm,
-      aten::layer_norm, aten::group_norm, aten::add,        aten::sub,          aten::mul,
-      aten::div,        aten::neg,        aten::exp,        aten::tanh,         aten::sigmoid,
-      aten::relu,       aten::gelu,       aten::silu,       aten::cumsum,       aten::clone,
-      aten::cat,        aten::ones_like,  aten::empty_like, aten::zeros_like};
+  static const std::unordered_set<Symbol> kStock = {aten::linear,
+                                                    aten::matmul,
+                                                    aten::mm,
+                                                    aten::addmm,
+                                                    aten::bmm,
+                                                    aten::conv1d,
+                                                    aten::conv2d,
+                                                    aten::conv3d,
+                                                    aten::_convolution,
+                                                    aten::batch_norm,
+                                                    aten::layer_norm,
+                                                    aten::group_norm,
+                                                    aten::add,
+                                                    aten::sub,
+                                                    aten::mul,
+                                                    aten::div,
+                                                    aten::neg,
+                                                    aten::exp,
+                                                    aten::tanh,
+                                                    aten::sigmoid,
+                                                    aten::relu,
+                                                    aten::gelu,
+                                                    aten::silu,
+                                                    aten::cumsum,
+                                                    aten::clone,
+                                                    aten::cat,
+                                                    aten::ones_like,
+                                                    aten::empty_like,
+                                                    aten::zeros_like,
+                                                    aten::baddbmm,
+                                                    aten::softmax,
+                                                    aten::scaled_dot_product_attention,
+                                                    aten::_native_multi_head_attention,
+                                                    aten::_transformer_encoder_layer_fwd};
   if (!kStock.contains(node->kind()) && !is_ours(node)) return false;
   // The stock names also stand for `out=` forms, and for operators that join lists of tensors.
   return std::ranges::none_of(node->schema().returns(), declares_alias) &&
@@ -126,6 +169,7 @@ std::vector<Value*> linked_values(Node* node) {
 }
 
 bool is_barrier(const Node* node) {
+  if (at_most_raises(node)) return false;
   return node->hasSideEffects() || !node->blocks().empty() ||
          node->hasAttribute(c10::attr::Subgraph);
 }

@@ -25,7 +25,8 @@ std::vector<Value*> written_inputs(Node* node);
 /// The node's inputs and results that may share memory with one another once it has run.
 std::vector<Value*> linked_values(Node* node);
 
-/// Calls, nested blocks and switches of the grad mode: nothing moves across these.
+/// Calls, nested blocks and switches of the grad mode: nothing moves across these. A check that
+/// can only raise an error is none.
 bool is_barrier(const Node* node);
 
 }  // namespace hotops::graphs::passes

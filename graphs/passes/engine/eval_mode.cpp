@@ -15,7 +15,8 @@ using Blocks = std::unordered_set<const Block*>;
 bool has_fused_kernel(Block* block) {
   return std::ranges::any_of(nodes_in(*block), [](const Node* node) {
     return node->kind() == aten::_transformer_encoder_layer_fwd ||
-           node->kind() == aten::_native_multi_head_attention;
+           node->kind() == aten::_native_multi_head_attention ||
+           node->kind() == ours("encoder_layer") || node->kind() == ours("multi_head_attention");
   });
 }
 

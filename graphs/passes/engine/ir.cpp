@@ -1,6 +1,7 @@
 #include "graphs/passes/engine/ir.h"
 
 #include <cmath>
+#include <unordered_set>
 
 namespace hotops::graphs::passes {
 namespace {
@@ -29,6 +30,18 @@ bool is_ours(const Node* node) {
   return node->kind().ns() == kNamespace;
 }
 
+bool is_dropout(const Node* node) {
+  static const std::unordered_set<Symbol> kKinds = {aten::dropout,
+                                                    aten::dropout_,
+                                                    aten::feature_dropout,
+                                                    aten::feature_dropout_,
+                                                    aten::alpha_dropout,
+                                                    aten::alpha_dropout_,
+                                                    aten::feature_alpha_dropout,
+                                                    aten::feature_alpha_dropout_};
+  return kKinds.contains(node->kind()) && node->inputs().size() == 3;
+}
+
 std::vector<Node*> nodes_in(Block& block) {
   std::vector<Node*> nodes;
   collect_nodes(block, /*with_forks=*/false, nodes);
@@ -39,6 +52,14 @@ std::vector<Node*> all_nodes(Graph& graph) {
   std::vector<Node*> nodes;
   collect_nodes(*graph.block(), /*with_forks=*/true, nodes);
   return nodes;
+}
+
+Value* insert_same_call(Symbol kind, Node* node) {
+  Graph& graph = *node->owningGraph();
+  Node* call = graph.insertNode(graph.create(kind, node->inputs(), 0));
+  for (const Value* output : node->outputs()) call->addOutput()->setType(output->type());
+  if (call->outputs().size() == 1) return call->output();
+  return graph.insertNode(graph.createTuple(call->outputs()))->output();
 }
 
 Value* insert_promotion(Value* x, Value* number) {

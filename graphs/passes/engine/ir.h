@@ -20,11 +20,17 @@ namespace prim = c10::prim;
 Symbol ours(const std::string& name);
 bool is_ours(const Node* node);
 
+/// Whether the node is a dropout of any kind, with the inputs (x, p, train).
+bool is_dropout(const Node* node);
+
 /// The nodes of a block in program order, each followed by those of its nested blocks.
 std::vector<Node*> nodes_in(Block& block);
 
 /// The same for a whole graph, and for the graphs that it forks.
 std::vector<Node*> all_nodes(Graph& graph);
+
+/// Inserts a call of `kind` that has the inputs of `node`, and as many results.
+Value* insert_same_call(Symbol kind, Node* node);
 
 /// Inserts a cast of `x` to the dtype that it has after arithmetic with `number`. For a floating
 /// `x` that is a no-op, but a graph does not tell its dtypes.

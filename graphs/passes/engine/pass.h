@@ -16,8 +16,9 @@ namespace hotops::graphs::passes {
 struct Rule {
   std::string description;
   Pattern pattern;
-  /// Inserts the replacement, at the graph's insertion point, and gives its result. If the pattern
-  /// has `kept` results, that is the tuple of one operator: the outermost result, and then those.
+  /// Inserts the replacement, at the graph's insertion point, and gives its result. If there are
+  /// several, that is the tuple of one operator: the outermost node's results, then the `kept`
+  /// ones.
   std::function<Value*(const Match&)> build;
 };
 

@@ -14,8 +14,9 @@ bool strides_may_reach_a_view(const Value* start) {
   constexpr size_t kMostValues = 64;  // Keeps the time linear. Past it, the answer is yes.
   static const std::set<Symbol> kViews = {aten::view, aten::view_as, aten::as_strided,
                                           aten::view_as_complex};
-  static const std::set<Symbol> kProducts = {
-      aten::linear, aten::matmul, aten::mm, aten::addmm, aten::bmm, ours("linear"), ours("matmul")};
+  static const std::set<Symbol> kProducts = {aten::linear,   aten::matmul, aten::mm,
+                                             aten::addmm,    aten::bmm,    ours("linear"),
+                                             ours("matmul"), ours("bmm")};
   std::vector<const Value*> values = {start};
   for (size_t i = 0; i < values.size(); ++i) {
     for (const torch::jit::Use& use : values[i]->uses()) {
@@ -121,9 +122,10 @@ Pattern none() {
 
 Pattern op(Symbol kind, std::vector<Pattern> inputs) {
   return [kind, inputs = std::move(inputs)](Value* value, Match& match) {
-    Node* node = value->node();
+    const bool is_root = match.nodes.empty();
+    Node* node = (is_root ? value : take_dropouts(value, match))->node();
     if (node->kind() != kind || node->inputs().size() != inputs.size() ||
-        node->outputs().size() != 1) {
+        (!is_root && node->outputs().size() != 1)) {
       return false;
     }
     match.nodes.push_back(node);
@@ -132,6 +134,24 @@ Pattern op(Symbol kind, std::vector<Pattern> inputs) {
     }
     return true;
   };
+}
+
+Value* take_dropouts(Value* value, Match& match) {
+  for (Node* node = value->node(); is_dropout(node); node = value->node()) {
+    Value* flag = node->input(2);
+    const std::optional<bool> is_on = torch::jit::constant_as<bool>(flag);
+    if (is_on != false && torch::jit::constant_as<double>(node->input(1)) != 0.0) {
+      if (is_on || (match.training && match.training != flag)) break;
+      match.training = flag;
+    }
+    match.nodes.push_back(node);
+    value = node->input(0);
+  }
+  return value;
+}
+
+Node* producer_of(Value* value) {
+  return is_dropout(value->node()) ? producer_of(value->node()->input(0)) : value->node();
 }
 
 Pattern kept(Pattern pattern) {

@@ -22,6 +22,9 @@ struct Match {
   std::vector<Value*> saved = {};     ///< Operands that the backward pass may read.
   std::vector<Value*> kept = {};      ///< Intermediate results that the replacement gives too.
   std::vector<std::pair<std::string_view, Value*>> names = {};
+  /// The flag of a dropout among the nodes, if that decides at run time whether it does anything.
+  /// The replacement then holds only while the flag is false.
+  Value* training = nullptr;
 
   /// The value of that name, or null if the choice that matched has none.
   Value* operator[](std::string_view name) const;
@@ -61,8 +64,15 @@ Pattern constant(c10::IValue expected);
 Pattern number(double expected);
 Pattern none();
 
-/// An operator of one result with exactly these inputs, defaults included.
+/// An operator with exactly these inputs, defaults included. Only the outermost may have several
+/// results. Any other may be followed by dropouts that do nothing in eval mode.
 Pattern op(Symbol kind, std::vector<Pattern> inputs);
+
+/// Adds such dropouts to the match, and gives what they were applied to.
+Value* take_dropouts(Value* value, Match& match);
+
+/// The operator that `op` matched for this value.
+Node* producer_of(Value* value);
 
 /// An operator whose result other code may use too, before or after the outermost one, as it does
 /// the sum in `norm(x + residual)`. The replacement gives it as a further result.

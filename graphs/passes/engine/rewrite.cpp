@@ -1,23 +1,73 @@
 #include "graphs/passes/engine/rewrite.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "graphs/passes/engine/placement.h"
 
 namespace hotops::graphs::passes {
 namespace {
 
-/// Inserts a rule's replacement. Gives the outermost node's new result, and then the kept ones.
-std::vector<Value*> build_results(const Rule& rule, const Match& match) {
-  Value* built = rule.build(match);
-  if (match.kept.empty()) return {built};
-  Node* tuple = built->node();
-  TORCH_INTERNAL_ASSERT(
-      tuple->kind() == prim::TupleConstruct && tuple->inputs().size() == 1 + match.kept.size(),
-      "the rule '", rule.description, "' must give one result more than its pattern keeps");
-  std::vector<Value*> results = tuple->inputs().vec();
-  tuple->destroy();
+/// What the replacement stands for: the outermost node's results, and then the kept ones.
+std::vector<Value*> old_results(const Match& match) {
+  std::vector<Value*> results = match.root()->outputs().vec();
+  results.insert(results.end(), match.kept.begin(), match.kept.end());
   return results;
+}
+
+/// Each once, in program order.
+std::vector<Node*> in_order(std::vector<Node*> nodes) {
+  std::ranges::sort(nodes, [](const Node* a, const Node* b) { return a->isBefore(b); });
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  return nodes;
+}
+
+/// Inserts a rule's replacement, and gives its results.
+std::vector<Value*> build_results(const Rule& rule, const Match& match) {
+  Node* place = match.graph().insertPoint();
+  Node* last_old_node = place->prev();
+  std::vector<Value*> results = {rule.build(match)};
+  if (const size_t count = old_results(match).size(); count > 1) {
+    Node* tuple = results[0]->node();
+    TORCH_INTERNAL_ASSERT(tuple->kind() == prim::TupleConstruct && tuple->inputs().size() == count,
+                          "the rule '", rule.description, "' must give ", count, " results");
+    results = tuple->inputs().vec();
+    tuple->destroy();
+  }
+  // An error in a new node then points at the line of the model that it came from.
+  for (Node* node = last_old_node->next(); node != place; node = node->next()) {
+    node->copyMetadata(match.root());
+  }
+  return results;
+}
+
+/// Inserts a copy of the matched nodes with their dropouts switched on, which no rule matches
+/// again.
+std::vector<Value*> copy_for_training(const Match& match) {
+  Graph& graph = match.graph();
+  std::unordered_map<const Value*, Value*> copies = {{match.training, graph.insertConstant(true)}};
+  const auto copy_of = [&](Value* value) { return copies.contains(value) ? copies[value] : value; };
+  for (Node* node : in_order(match.nodes)) {
+    Node* copy = graph.insertNode(graph.createClone(node, copy_of));
+    for (size_t i = 0; i < node->outputs().size(); ++i) copies[node->output(i)] = copy->output(i);
+  }
+  return c10::fmap(old_results(match), copy_of);
+}
+
+/// Inserts `if training: the matched nodes, else: their replacement`.
+std::vector<Value*> build_for_both_modes(const Rule& rule, const Match& match) {
+  Graph& graph = match.graph();
+  Node* branch = graph.insertNode(graph.create(prim::If, {match.training}, 0));
+  branch->copyMetadata(match.root());
+  for (const bool is_training : {true, false}) {
+    Block* block = branch->addBlock();
+    const torch::jit::WithInsertPoint inside(block);
+    for (Value* result : is_training ? copy_for_training(match) : build_results(rule, match)) {
+      block->registerOutput(result);
+    }
+  }
+  for (const Value* old : old_results(match)) branch->addOutput()->setType(old->type());
+  return branch->outputs().vec();
 }
 
 void replace(const Rule& rule, const Match& match, const Placement& placement, Memory& memory) {
@@ -30,12 +80,13 @@ void replace(const Rule& rule, const Match& match, const Placement& placement, M
   std::vector<Value*> results;
   {
     const torch::jit::WithInsertPoint here(place);
-    results = build_results(rule, match);
+    results = match.training ? build_for_both_modes(rule, match) : build_results(rule, match);
   }
   for (Node* node = last_old_node->next(); node != place; node = node->next()) {
-    // An error in a new node then points at the line of the model that it came from.
-    node->copyMetadata(match.root());
     memory.add(node, place);
+    for (Block* block : node->blocks()) {
+      for (Node* nested : nodes_in(*block)) memory.add(nested, place);
+    }
   }
 
   const auto hand_over = [&](Value* old, Value* fresh) {
@@ -43,17 +94,15 @@ void replace(const Rule& rule, const Match& match, const Placement& placement, M
     old->replaceAllUsesWith(fresh);
   };
   if (Value* overwritten = overwritten_by_root(match)) hand_over(overwritten, results[0]);
-  hand_over(match.root()->output(), results[0]);
-  for (size_t i = 0; i < match.kept.size(); ++i) hand_over(match.kept[i], results[i + 1]);
+  const std::vector<Value*> old = old_results(match);
+  for (size_t i = 0; i < old.size(); ++i) hand_over(old[i], results[i]);
 }
 
 /// The last goes first, so that none is still in use.
-void destroy(std::vector<Node*> nodes, Memory& memory) {
-  std::ranges::sort(nodes, [](const Node* a, const Node* b) { return a->isAfter(b); });
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-  for (Node* node : nodes) {
-    memory.remove(node);
-    node->destroy();
+void destroy(const std::vector<Node*>& matched, Memory& memory) {
+  for (std::vector<Node*> nodes = in_order(matched); !nodes.empty(); nodes.pop_back()) {
+    memory.remove(nodes.back());
+    nodes.back()->destroy();
   }
 }
 
@@ -66,7 +115,7 @@ class Rewriter {
   bool sweep(const Pass& pass) {
     bool changed = false;
     for (Node* node : nodes_in(*graph_.block())) {
-      if (node->outputs().size() != 1) continue;
+      if (node->outputs().empty()) continue;
       changed |= std::ranges::any_of(pass.rules,
                                      [&](const Rule& rule) { return try_rule(pass, rule, node); });
     }
@@ -78,7 +127,7 @@ class Rewriter {
  private:
   bool try_rule(const Pass& pass, const Rule& rule, Node* root) {
     Match match{.weights = &weights_, .memory = &memory_};
-    if (!rule.pattern(root->output(), match)) return false;
+    if (!rule.pattern(root->output(0), match)) return false;
     const std::optional<Placement> placement = find_placement(match);
     if (!placement || !permit_(pass, rule, root)) return false;
     replace(rule, match, *placement, memory_);

@@ -1,4 +1,6 @@
 // Matrix products become ours, and take in the bias and the activation that follow them.
+#include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <numbers>
 
@@ -40,10 +42,10 @@ Pattern written_out_gelu(const Pattern& x, const Pattern& curve) {
 Value* build_activated(const Match& match, const std::string& activation) {
   Graph& graph = match.graph();
   Value* product =
-      graph.insert(match["product"]->node()->kind(), {match["a"], match["b"], match["bias"]},
+      graph.insert(producer_of(match["product"])->kind(), {match["a"], match["b"], match["bias"]},
                    {{"activation", activation}});
   if (!match["shape"]) return product;
-  Value* view = graph.insert(match["x"]->node()->kind(), {product, match["shape"]});
+  Value* view = graph.insert(producer_of(match["x"])->kind(), {product, match["shape"]});
   // A view cannot do all that a new tensor can: `detach_` refuses it, for one.
   const bool may_be_view =
       !allocates(match.root()) || match.memory->is_only_read_here(match.root()->output());
@@ -89,6 +91,42 @@ auto build_product(Symbol kind, bool transpose) {
   };
 }
 
+/// Whether an equation for two operands sums over a letter that both have.
+bool is_product(const Value* value, const Match& /*match*/) {
+  const std::string equation = torch::jit::constant_as<std::string>(value).value_or("");
+  const size_t comma = equation.find(',');
+  const size_t arrow = equation.find("->");
+  if (comma == std::string::npos) return false;
+  return std::ranges::any_of(equation.substr(0, comma), [&](char letter) {
+    return std::isalpha(static_cast<unsigned char>(letter)) &&
+           equation.find(letter, comma) < arrow &&
+           equation.find(letter, arrow) == std::string::npos;
+  });
+}
+
+/// Whether these are one `matmul` depends on their shapes, so composites decide at each call.
+std::vector<Rule> composite_rules() {
+  const Pattern a = named("a", typed(c10::TensorType::get()));
+  const Pattern b = named("b", typed(c10::TensorType::get()));
+  return {
+      {"bmm", op(aten::bmm, {a, b}), build_product(ours("bmm"), false)},
+      {"baddbmm",
+       op(aten::baddbmm, {named("bias", any()), a, b, named("beta", any()), named("alpha", any())}),
+       [](const Match& match) {
+         return match.graph().insert(ours("bmm"), {match["a"], match["b"], match["bias"]},
+                                     {{"beta", match["beta"]}, {"alpha", match["alpha"]}});
+       }},
+      {"tensordot", op(aten::tensordot, {a, b, any(), any()}),
+       [](const Match& match) { return insert_same_call(ours("tensordot"), match.root()); }},
+      {"einsum",
+       op(aten::einsum,
+          {named("equation", satisfying(is_product)), op(prim::ListConstruct, {a, b}), none()}),
+       [](const Match& match) {
+         return match.graph().insert(ours("einsum"), {match["equation"], match["a"], match["b"]});
+       }},
+  };
+}
+
 std::vector<Rule> rules() {
   const Pattern a = tensor("a");
   const Pattern b = tensor("b");
@@ -111,6 +149,7 @@ std::vector<Rule> rules() {
        build_product(kMatmul, true)},
   };
   for (Rule& rule : activation_rules()) all.push_back(std::move(rule));
+  for (Rule& rule : composite_rules()) all.push_back(std::move(rule));
   return all;
 }
 

@@ -8,12 +8,17 @@ namespace hotops::testing {
 namespace {
 
 const RandomChains kLinearChains(
-    "linear", {{{"X @ V", "X.mm(self.w)", "torch.linear(X, self.w)", "self.project(X)",
-                 "torch.addmm(self.b, X, V)", "torch.addmm(V, X, self.w, beta=2)"},
-                {"P + self.b", "V + P", "P.add_(V)", "P.reshape([4, 4])", "P.view([4, 4])", "P"},
-                {"P.relu()", "P.relu_()", "torch.gelu(P)", "torch.gelu(P, approximate='tanh')",
-                 "torch.silu_(P)", "P * P.sigmoid()",
-                 "P * 0.5 * (1.0 + torch.erf(P / 1.4142135623730951))"}}});
+    "linear",
+    {{{"X @ V", "X.mm(self.w)", "torch.linear(X, self.w)", "self.project(X)",
+       "torch.addmm(self.b, X, V)", "torch.addmm(V, X, self.w, beta=2)"},
+      {"P + self.b", "V + P", "P.add_(V)", "P.reshape([4, 4])", "P.view([4, 4])", "P",
+       "torch.dropout(P, 0.5, False)", "torch.dropout(P, 1.0, k > 0)",
+       "torch.dropout_(P, 0.5, k < 0)"},
+      {"P.relu()", "P.relu_()", "torch.gelu(P)", "torch.gelu(P, approximate='tanh')",
+       "torch.silu_(P)", "P * P.sigmoid()", "P * 0.5 * (1.0 + torch.erf(P / 1.4142135623730951))"}},
+     {{"torch.bmm(X[None], V[None])[0]",
+       "torch.baddbmm(V, X[None], self.w[None], beta=k, alpha=2)[0]",
+       "torch.tensordot(X, self.w, [0], [1])", "torch.einsum('ij,kj->ki', [X, V])"}}});
 
 TEST(LinearPass, RewritesEveryProduct) {
   expect_rewrites({
@@ -27,6 +32,19 @@ TEST(LinearPass, RewritesEveryProduct) {
       {"return torch.addmm(y, x, y, beta=2)", ""},
       {"return torch.addmm(y, x, y, alpha=k)", ""},
       {"return torch.mm(x, y, out=torch.empty_like(x))", ""},
+  });
+}
+
+TEST(LinearPass, LeavesBatchedProductsAndContractionsToComposites) {
+  expect_rewrites({
+      {"return torch.bmm(x[None], y[None])", "bmm"},
+      {"return torch.baddbmm(self.b, x[None], y[None], beta=0.5, alpha=k)", "bmm+bias"},
+      {"return torch.tensordot(x, y, [0], [-1])", "tensordot"},
+      {"return torch.einsum('ij,kj->ki', [x, y])", "einsum"},
+      {"return torch.einsum('...j, jk', [x, y])", "einsum"},
+      {"return torch.einsum('ij,ij->ij', [x, y])", ""},
+      {"return torch.einsum('ij,kl->ik', [x, y])", ""},
+      {"return torch.einsum('ij,jk,kl->il', [x, y, x])", ""},
   });
 }
 
