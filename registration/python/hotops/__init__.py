@@ -10,13 +10,16 @@ from ._library import __version__, cmake_prefix_path, library_path
 from ._matmul import linear, matmul
 from ._modules import Linear, MaskedCumsum, SwiGLU, Swish, TensorMatmul, patch
 from ._scan import cumsum, masked_cumsum
+from ._transformers import MultiheadAttention, TransformerEncoderLayer
 
 __all__ = [
     "Linear",
     "MaskedCumsum",
+    "MultiheadAttention",
     "SwiGLU",
     "Swish",
     "TensorMatmul",
+    "TransformerEncoderLayer",
     "__version__",
     "attention",
     "cmake_prefix_path",

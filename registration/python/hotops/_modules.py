@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ._gate import swiglu, swish
 from ._matmul import linear, matmul
 from ._scan import masked_cumsum
+from ._transformers import MultiheadAttention, TransformerEncoderLayer
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -96,17 +97,26 @@ class Linear(nn.Linear):
 
 
 def patch(model: Model) -> Model:
-    """Turns the plain `nn.Linear` and `nn.SiLU` layers of `model` into ours, in place.
+    """Turns the plain layers of `model` into ours, in place.
 
+    Those are `nn.Linear`, `nn.SiLU`, `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`.
     Each layer stays the same object, so its parameters, hooks and ties are kept. Subclasses,
     in-place `nn.SiLU` layers and weights of a tensor subclass (quantized ones, say) are left alone.
     """
     for layer in model.modules():
-        if type(layer) is nn.Linear and type(layer.weight) in (nn.Parameter, Tensor):
+        if type(layer) is nn.Linear and _is_plain(layer.weight):
             _become(layer, Linear, activation="none")
         elif type(layer) is nn.SiLU and not layer.inplace:
             _become(layer, Swish, beta=1.0)
+        elif type(layer) is nn.MultiheadAttention and _is_plain(*layer.parameters()):
+            _become(layer, MultiheadAttention)
+        elif type(layer) is nn.TransformerEncoderLayer and _is_plain(*layer.parameters()):
+            _become(layer, TransformerEncoderLayer)
     return model
+
+
+def _is_plain(*weights: Tensor) -> bool:
+    return all(type(weight) in (nn.Parameter, Tensor) for weight in weights)
 
 
 def _become(layer: nn.Module, kind: type[nn.Module], **options: object) -> None:
