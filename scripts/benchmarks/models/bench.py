@@ -1,7 +1,8 @@
-"""Times FP32 models as traced, after `hotops optimize`, and under torch.compile.
+"""Times FP32 models as traced, after `hotops optimize`, with TF32 allowed, and under torch.compile.
 
-Getting a model ready takes far longer than timing it, so all get ready at once, in a process each.
+Getting a model ready takes far longer than timing it, so many get ready at once, in a process each.
 While one is timed, the others are suspended. A failure or a time limit loses no other figures.
+A name that ends in -eager has its attention written out, and one that ends in -1 a batch of one.
 """
 
 import argparse
@@ -19,8 +20,16 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-MODELS = ["bert", "gpt2", "smollm2", "vit", "efficientnet", "pipeline"]
-COLUMNS = ["original ms", "optimized ms", "speed-up", "compile ms", "over compile", "error"]
+MODELS = [
+    *["bert", "bert-eager", "minilm", "gpt2", "smollm2", "t5", "whisper", "wav2vec2", "vit"],
+    *["swin", "convnext", "encoder", "resnet", "efficientnet", "pipeline"],
+    *["bert-1", "minilm-1", "smollm2-1", "vit-1", "resnet-1"],
+]
+ON_REQUEST = [f"{name}-eager" for name in ("gpt2", "smollm2", "t5", "whisper", "vit")]
+COLUMNS = [
+    *["original ms", "optimized ms", "speed-up", "TF32 ms", "over TF32"],
+    *["compile ms", "over compile", "error", "TF32 error"],
+]
 READY = "ready"
 
 Row = dict[str, Any]
@@ -80,9 +89,12 @@ def results(options: argparse.Namespace) -> Generator[tuple[str, Row], None, Non
         return options.time_limit and max(0.0, start + options.time_limit - time.monotonic())
 
     jobs = ["torchscript"] if options.no_compile else ["torchscript", "compiled"]
-    workers = [Worker(name, job, options) for job in jobs for name in options.models]
+    waiting = [(name, job) for job in jobs for name in options.models]
+    workers: list[Worker] = []
     try:
-        while workers:
+        while workers or waiting:
+            while waiting and len(workers) < options.jobs:
+                workers.append(Worker(*waiting.pop(0), options))
             ready = wait([worker.pipe for worker in workers], time_left())
             worker = next((w for w in workers if w.pipe in ready), workers[0])
             others = [other for other in workers if other is not worker]
@@ -106,7 +118,7 @@ def results(options: argparse.Namespace) -> Generator[tuple[str, Row], None, Non
 
 
 def format_line(name: str, cells: list[str]) -> str:
-    return name.ljust(12) + "".join(cell.rjust(14) for cell in cells)
+    return name.ljust(14) + "".join(cell.rjust(13) for cell in cells)
 
 
 def format_row(name: str, row: Row) -> str:
@@ -119,7 +131,8 @@ def format_row(name: str, row: Row) -> str:
         )
 
     cells = [figure("original_ms"), figure("optimized_ms"), ratio("original_ms")]
-    cells += [figure("compiled_ms"), ratio("compiled_ms"), figure("relative_error", ".1e")]
+    cells += [figure("tf32_ms"), ratio("tf32_ms"), figure("compiled_ms"), ratio("compiled_ms")]
+    cells += [figure("relative_error", ".1e"), figure("tf32_relative_error", ".1e")]
     return format_line(name, cells) + "".join(f"  {key}: {row[key]}" for key in failures(row))
 
 
@@ -130,15 +143,33 @@ def failures(row: Row) -> list[str]:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench-models", description=__doc__)
     add = parser.add_argument
-    add("--models", nargs="+", choices=MODELS, default=MODELS, help="by default, all")
+    add(
+        "--models",
+        nargs="+",
+        choices=MODELS + ON_REQUEST,
+        default=MODELS,
+        metavar="NAME",
+        help=f"by default {', '.join(MODELS)}; also {', '.join(ON_REQUEST)}",
+    )
     add("--device", help="by default CUDA, where there is one")
     add("--small", action="store_true", help="one layer and a small batch, to try it on a CPU")
     add("--no-compile", action="store_true", help="leave torch.compile out")
+    cores = len(os.sched_getaffinity(0))
+    add(
+        "--jobs",
+        type=int,
+        default=cores,
+        metavar="N",
+        help="processes that get ready at once (one a core)",
+    )
     add("--iters", type=int, default=10, metavar="N", help="timed calls of each model (10)")
     add("--time-limit", type=float, metavar="SECONDS", help="give up on what is unfinished by then")
     add("--json", type=Path, metavar="FILE", help="also write the figures here, as they come")
     add("--keep", type=Path, metavar="DIR", help="leave the saved models here")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    return options
 
 
 def main() -> int:
@@ -146,7 +177,7 @@ def main() -> int:
     for number in signal.SIGTERM, signal.SIGHUP:  # Leaves no worker behind.
         signal.signal(number, lambda *_: sys.exit(1))
     # Inductor would start a compiler for every core, in every worker.
-    threads = max(1, len(os.sched_getaffinity(0)) // len(options.models))
+    threads = max(1, len(os.sched_getaffinity(0)) // min(options.jobs, len(options.models)))
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(threads))
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 

@@ -20,8 +20,19 @@ def _build(name: str, options: argparse.Namespace) -> zoo.Example:
     torch.set_float32_matmul_precision("highest")
     torch.manual_seed(0)
     with torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu")):
-        model, inputs = getattr(zoo, name)(options.small)
+        model, inputs = zoo.build(name, options.small)
     return model.eval(), inputs
+
+
+def _with_tf32(model: Callable) -> Callable:
+    def call(*inputs: torch.Tensor) -> torch.Tensor:
+        torch.set_float32_matmul_precision("high")
+        try:
+            return model(*inputs)
+        finally:
+            torch.set_float32_matmul_precision("highest")
+
+    return call
 
 
 def _median_ms(
@@ -50,16 +61,20 @@ def torchscript(
 ) -> dict[str, Any]:
     model, inputs = _build(name, options)
     pair = saved.optimize(model, inputs, options.keep / name)
-    before, after = _median_ms(
-        [pair.original, pair.optimized], inputs, options.iters, wait_for_turn
+    in_tf32 = _with_tf32(pair.original)
+    before, after, tf32_ms = _median_ms(
+        [pair.original, pair.optimized, in_tf32], inputs, options.iters, wait_for_turn
     )
+    expected = pair.original(*inputs)
     return {
         "device": torch.cuda.get_device_name(inputs[0].device) if inputs[0].is_cuda else "cpu",
         "torch": torch.__version__,
         "inputs": [list(x.shape) for x in inputs],
         "original_ms": before,
         "optimized_ms": after,
-        "relative_error": relative_error(pair.optimized(*inputs), pair.original(*inputs)),
+        "tf32_ms": tf32_ms,
+        "relative_error": relative_error(pair.optimized(*inputs), expected),
+        "tf32_relative_error": relative_error(in_tf32(*inputs), expected),
         "rewrites": pair.report["rewrites"],
     }
 
