@@ -1,5 +1,7 @@
 #include "graphs/driver/self_tests.h"
 
+#include <ATen/ops/_native_multi_head_attention.h>
+#include <ATen/ops/_transformer_encoder_layer_fwd.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 namespace hotops::graphs::driver {
@@ -10,10 +12,30 @@ at::Tensor heads(const at::Tensor& matrix, int64_t half) {
   return matrix.view({2, 1, -1, matrix.size(0) / 4, 64})[half];
 }
 
+/// One head of that half, expanded to stand for all.
+at::Tensor repeats(const at::Tensor& matrix, int64_t half) {
+  const at::Tensor all = heads(matrix, half);
+  return all.narrow(1, 0, 1).expand_as(all).unsqueeze(1);
+}
+
+/// The operands of a layer that is 64 wide: sequences of 128 from `a`, and weights from `b`.
+struct Layer {
+  Layer(const at::Tensor& a, const at::Tensor& b)
+      : x(a.sub(0.5).view({-1, 128, kWidth})),
+        qkv(b.view({-1, kWidth}).narrow(0, 0, 3 * kWidth).sub(0.5).div(4)),
+        qkv_bias(qkv.select(1, 0).clone()),
+        weight(qkv.narrow(0, 0, kWidth)),
+        bias(qkv[0]) {}
+
+  static constexpr int64_t kWidth = 64;
+  at::Tensor x, qkv, qkv_bias, weight, bias;
+};
+
 }  // namespace
 
 const std::vector<SelfTest>& self_tests() {
   using In = const at::Tensor&;
+  using Ints = std::vector<int64_t>;
   using Out = std::vector<at::Tensor>;
   static const std::vector<SelfTest> tests = {
       {"hotops::cumsum", [](In a, In) { return Arguments{a, 1}; },
@@ -32,6 +54,52 @@ const std::vector<SelfTest>& self_tests() {
        [](In a, In b) { return Arguments{heads(a, 0), heads(b, 0), heads(b, 1)}; },
        [](In a, In b) {
          return Out{at::scaled_dot_product_attention(heads(a, 0), heads(b, 0), heads(b, 1))};
+       }},
+      {"hotops::bmm", [](In a, In b) { return Arguments{a.unsqueeze(0), b.unsqueeze(0)}; },
+       [](In a, In b) { return Out{a.matmul(b).unsqueeze(0)}; }},
+      {"hotops::tensordot", [](In a, In b) { return Arguments{a, b, Ints{1}, Ints{1}}; },
+       [](In a, In b) { return Out{a.matmul(b.t())}; }},
+      {"hotops::einsum", [](In a, In b) { return Arguments{"ij,jk->ki", Out{a, b}}; },
+       [](In a, In b) { return Out{a.matmul(b).t()}; }},
+      {"hotops::grouped_attention",
+       [](In a, In b) {
+         const Ints shape = heads(b, 0).sizes().vec();
+         return Arguments{heads(a, 0), repeats(b, 0), repeats(b, 1), shape, shape};
+       },
+       [](In a, In b) {
+         return Out{
+             at::scaled_dot_product_attention(heads(a, 0), repeats(b, 0)[0], repeats(b, 1)[0])};
+       }},
+      {"hotops::stepwise_attention",
+       [](In a, In b) {
+         return Arguments{
+             heads(a, 0), heads(b, 0),      heads(b, 1), "matmul divide softmax matmul",
+             Out{},       std::vector{8.0}, Ints{-1}};
+       },
+       [](In a, In b) {
+         return Out{heads(a, 0).matmul(heads(b, 0).mT()).div(8).softmax(-1).matmul(heads(b, 1))};
+       }},
+      {"hotops::multi_head_attention",
+       [](In a, In b) {
+         const auto [x, qkv, qkv_bias, weight, bias] = Layer(a, b);
+         return Arguments{x, x, x, Layer::kWidth, 2, qkv, qkv_bias, weight, bias};
+       },
+       [](In a, In b) {
+         const auto [x, qkv, qkv_bias, weight, bias] = Layer(a, b);
+         const auto [result, weights] = at::_native_multi_head_attention(
+             x, x, x, Layer::kWidth, 2, qkv, qkv_bias, weight, bias);
+         return Out{result, weights};
+       }},
+      {"hotops::encoder_layer",
+       [](In a, In b) {
+         const auto [x, qkv, qkv_bias, w, c] = Layer(a, b);
+         return Arguments{
+             x, Layer::kWidth, 2, qkv, qkv_bias, w, c, false, true, 1e-5, c, c, c, c, w, c, w, c};
+       },
+       [](In a, In b) {
+         const auto [x, qkv, qkv_bias, w, c] = Layer(a, b);
+         return Out{at::_transformer_encoder_layer_fwd(x, Layer::kWidth, 2, qkv, qkv_bias, w, c,
+                                                       false, true, 1e-5, c, c, c, c, w, c, w, c)};
        }},
   };
   return tests;

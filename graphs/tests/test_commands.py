@@ -102,7 +102,7 @@ def test_ops_lists_the_dispatchers_entries(hotops):
     assert set(operators) == PUBLIC
     for name, op in operators.items():
         assert op["schema"] == str(torch._C._get_schema(name, ""))
-        assert "Autograd" in op["dispatch_keys"]
+        assert {"Autograd", "CompositeImplicitAutograd"} & set(op["dispatch_keys"])
         for key in op["dispatch_keys"]:
             assert torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
 

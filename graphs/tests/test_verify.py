@@ -91,7 +91,7 @@ def test_size_and_tf32_are_named_and_fp32_overrules_tf32(report, save_script, mo
 
 def test_rewrites_in_code_that_never_runs_take_no_time(report):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    found = report(saved(layer), "randn:2x3x8")
+    found = report(saved(layer), "randn:2x3x8", "--skip", "attention")
     assert found["rewrites"]
     assert (found["routes"], found["ran_our_kernels"]) == ([], False)
     assert "aten::_transformer_encoder_layer_fwd" in [each["name"] for each in found["left"]]
@@ -329,8 +329,12 @@ def test_rewrites_that_the_check_did_not_reach_are_named(hotops, report):
 
 def test_inspect_marks_the_code_that_a_fused_kernel_bypasses(hotops):
     model = saved(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
-    for each in hotops.json("inspect", model)["rewrites"]:
-        assert each.get("bypassed", 0) + each.get("never_run", 0) == each["count"]
+    reached = {
+        each["pattern"]
+        for each in hotops.json("inspect", model)["rewrites"]
+        if each.get("bypassed", 0) + each.get("never_run", 0) < each["count"]
+    }
+    assert reached == {"fused encoder layer"}
     assert "bypassed in eval mode" in hotops.ok("inspect", model)
 
 

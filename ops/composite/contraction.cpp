@@ -119,6 +119,7 @@ std::optional<Contraction> plan_contraction(const Equation& equation, IntArrayRe
     (in_a == 1 ? plan.columns : in_b == 1 ? plan.rows : plan.batch).push_back(label);
     plan.sizes.push_back(in_a == 1 ? in_b : in_a);
   }
+  bool sums_a_single_element = false;  // Stock takes such a dim for a last column.
   for (const DimVector& labels : {equation.a, equation.b}) {
     for (const int64_t label : labels) {
       if (position_of(label, equation.result) >= 0 || position_of(label, plan.summed) >= 0)
@@ -126,10 +127,11 @@ std::optional<Contraction> plan_contraction(const Equation& equation, IntArrayRe
       const auto [in_a, in_b] = sizes_of(label);
       if (in_a != in_b) return std::nullopt;
       if (in_a != 1) plan.summed.push_back(label);
+      sums_a_single_element |= in_a == 1;
     }
   }
   if (plan.summed.empty()) return std::nullopt;
-  plan.swapped = !plan.rows.empty() && !plan.columns.empty() &&
+  plan.swapped = !sums_a_single_element && !plan.rows.empty() && !plan.columns.empty() &&
                  position_of(plan.columns.back(), equation.result) <
                      position_of(plan.rows.front(), equation.result);
   if (plan.swapped) std::swap(plan.rows, plan.columns);

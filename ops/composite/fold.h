@@ -15,6 +15,8 @@ struct Folded {
   at::Tensor query, key, value;
   at::Tensor mask;  ///< Undefined if there is none.
   double scale = 1;
+
+  bool is_grouped() const { return key.size(1) != query.size(1); }
 };
 
 /// The operands are (..., length, size), and `shape` is that of the scores. The key and the value

@@ -69,7 +69,7 @@ at::Tensor Packing::unpad(const at::Tensor& padded) const {
 }
 
 at::Tensor Packing::as_batch(const at::Tensor& rows) const {
-  // Stock's result is no view, and a view cannot do all that a new tensor can.
+  // A view cannot do all that a new tensor can.
   if (!nested_sizes_.defined()) return rows.view({count_, longest_, -1}).tensor_data();
   return at::detail::make_tensor<at::native::NestedTensorImpl>(rows.view(-1),
                                                                nested_sizes_.clone());

@@ -7,14 +7,13 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "ops/attention/hopper.h"
 #include "ops/common/reasons.h"
 #include "ops/common/tensors.h"
 #include "ops/matmul/matmul.h"
 
 namespace hotops::ops::composite {
 namespace {
-
-constexpr int64_t kLargestHead = 128;
 
 bool is_forced() {
   const char* const set = std::getenv("HOTOPS_DECOMPOSE");
@@ -47,12 +46,8 @@ const char* why_stock_product(const at::Tensor& a, const at::Tensor& b) {
   return is_forced() ? nullptr : matmul::why_stock(a, b);
 }
 
-const char* why_stock_attention(const at::Tensor& query, const at::Tensor& /*key*/,
-                                const at::Tensor& value, const at::Tensor& /*mask*/,
-                                bool /*is_causal*/) {
-  if (is_forced()) return nullptr;
-  return query.size(-1) <= kLargestHead && value.size(-1) == query.size(-1) ? nullptr
-                                                                            : reasons::kInput;
+const char* why_stock_attention(const attention::Arguments& call) {
+  return is_forced() ? nullptr : attention::why_stock(call);
 }
 
 }  // namespace hotops::ops::composite

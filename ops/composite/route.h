@@ -6,6 +6,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "ops/attention/arguments.h"
+
 namespace hotops::ops::composite {
 
 namespace routes {
@@ -22,10 +24,8 @@ const char* why_stock(at::TensorList operands);
 /// The same for a @ b, of a size at which our kernel wins.
 const char* why_stock_product(const at::Tensor& a, const at::Tensor& b);
 
-/// The same for attention of (batch, heads, length, size) operands, with grouped heads perhaps.
-/// Stock's fused kernels will not do in the place of ours: they take no grouped heads in FP32, and
-/// differ from the written-out steps on a row that the lowest float masks whole.
-const char* why_stock_attention(const at::Tensor& query, const at::Tensor& key,
-                                const at::Tensor& value, const at::Tensor& mask, bool is_causal);
+/// The same for attention. Stock's fused kernels will not do in the place of ours: they may differ
+/// from the written-out steps on a row that the lowest float masks whole.
+const char* why_stock_attention(const attention::Arguments& call);
 
 }  // namespace hotops::ops::composite

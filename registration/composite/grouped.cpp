@@ -20,8 +20,9 @@ Tensor grouped_attention(In query, In key, In value, IntArrayRef key_shape, IntA
                             key.sizes().slice(0, 4) == value.sizes().slice(0, 4) &&
                             query.size(0) == key.size(0) &&
                             query.size(1) == key.size(1) * key.size(2) && dropout == 0;
-    reason = is_grouped ? ops::composite::why_stock_attention(query, keys, values,
-                                                              mask.value_or(Tensor()), is_causal)
+    reason = is_grouped ? ops::composite::why_stock_attention(
+                              {query, keys, values, ops::attention::or_undefined(mask), is_causal,
+                               scale, /*enable_gqa=*/true})
                         : reasons::kInput;
     if (!reason) {
       return Attention::call(query, keys, values, mask, dropout, is_causal, scale,

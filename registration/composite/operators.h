@@ -29,7 +29,7 @@ struct Tensordot : Operator<Tensordot, Tensor(In, In, IntArrayRef, IntArrayRef)>
   static constexpr auto kName = "hotops::tensordot";
 };
 
-struct Einsum : Operator<Einsum, Tensor(std::string_view, In, In)> {
+struct Einsum : Operator<Einsum, Tensor(std::string_view, at::TensorList)> {
   static constexpr auto kName = "hotops::einsum";
 };
 

@@ -54,16 +54,18 @@ Tensor contract(const Contraction& plan, In a, In b) {
   return plan.view_as_result(matmul::Matmul::call(left, right, std::nullopt, "none"));
 }
 
-Tensor einsum(std::string_view text, In a, In b) {
-  const char* reason = why_stock({a, b});
+Tensor einsum(std::string_view text, at::TensorList operands) {
+  const char* reason = operands.size() == 2 ? why_stock(operands) : reasons::kInput;
   if (!reason) {
+    const Tensor& a = operands[0];
+    const Tensor& b = operands[1];
     const auto equation = ops::composite::parse_equation(text, a.dim(), b.dim());
     const auto plan = equation ? plan_contraction(*equation, a.sizes(), b.sizes()) : std::nullopt;
     if (plan) return contract(*plan, a, b);
     reason = reasons::kInput;
   }
   HOTOPS_STOCK_ROUTE(kStock, reason);
-  return at::einsum(text, {a, b});
+  return at::einsum(text, operands);
 }
 
 /// Empty unless the dims pair up, each at most once.
@@ -109,7 +111,7 @@ TORCH_LIBRARY_FRAGMENT(hotops, library) {
       "(Tensor a, Tensor b, Tensor? bias=None, *, Scalar beta=1, Scalar alpha=1) -> Tensor", bmm);
   Tensordot::define_composite(library, "(Tensor a, Tensor b, int[] a_dims, int[] b_dims) -> Tensor",
                               tensordot);
-  Einsum::define_composite(library, "(str equation, Tensor a, Tensor b) -> Tensor", einsum);
+  Einsum::define_composite(library, "(str equation, Tensor[] tensors) -> Tensor", einsum);
 }
 
 }  // namespace hotops::registration::composite

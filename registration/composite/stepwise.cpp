@@ -21,7 +21,7 @@ using ops::composite::Steps;
 
 Tensor step_by_step(In query, In key, In value, const Steps& steps) {
   const auto multiply = [](const Step& step, In a, In b) {
-    if (step.kind == Step::Kind::kEinsum) return Einsum::call(step.equation, a, b);
+    if (step.kind == Step::Kind::kEinsum) return Einsum::call(step.equation, {a, b});
     if (step.kind == Step::Kind::kMatmul) return matmul::Matmul::call(a, b, std::nullopt, "none");
     return Bmm::call(a, b, step.tensor, step.numbers[0], step.numbers[1]);
   };
@@ -132,9 +132,9 @@ Tensor attend(const ops::composite::Folded& call, bool is_differentiated) {
   // them, so their caller is free to overwrite them.
   const auto own = [&](In x) { return is_differentiated ? x.clone() : x; };
   const OptionalTensor mask = call.mask.defined() ? OptionalTensor(own(call.mask)) : std::nullopt;
-  Tensor result = own(attention::Attention::call(
-      own(call.query), own(call.key), own(call.value), mask, /*dropout_p=*/0, /*is_causal=*/false,
-      call.scale, /*enable_gqa=*/call.key.size(1) != call.query.size(1)));
+  Tensor result = own(attention::Attention::call(own(call.query), own(call.key), own(call.value),
+                                                 mask, /*dropout_p=*/0, /*is_causal=*/false,
+                                                 call.scale, call.is_grouped()));
   if (mask) ops::composite::spoil_empty_rows(result, *mask);
   return result;
 }
@@ -182,8 +182,9 @@ Tensor stepwise_attention(In query, In given_key, In given_value, std::string_vi
     const auto call = operands ? fold(operands->query, operands->key, operands->value,
                                       operands->scores, steps, is_differentiated)
                                : std::nullopt;
-    reason = call ? ops::composite::why_stock_attention(call->query, call->key, call->value,
-                                                        call->mask, /*is_causal=*/false)
+    reason = call ? ops::composite::why_stock_attention({call->query, call->key, call->value,
+                                                         call->mask, /*is_causal=*/false,
+                                                         call->scale, call->is_grouped()})
                   : reasons::kInput;
     if (operands && call && !reason) {
       return as_result(attend(*call, is_differentiated), *operands, keeps_strides);

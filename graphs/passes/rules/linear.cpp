@@ -91,12 +91,12 @@ auto build_product(Symbol kind, bool transpose) {
   };
 }
 
-/// Whether an equation for two operands sums over a letter that both have.
+/// Whether an equation has two operands, and sums over a letter that both have.
 bool is_product(const Value* value, const Match& /*match*/) {
   const std::string equation = torch::jit::constant_as<std::string>(value).value_or("");
   const size_t comma = equation.find(',');
   const size_t arrow = equation.find("->");
-  if (comma == std::string::npos) return false;
+  if (std::ranges::count(equation, ',') != 1) return false;
   return std::ranges::any_of(equation.substr(0, comma), [&](char letter) {
     return std::isalpha(static_cast<unsigned char>(letter)) &&
            equation.find(letter, comma) < arrow &&
@@ -120,9 +120,9 @@ std::vector<Rule> composite_rules() {
        [](const Match& match) { return insert_same_call(ours("tensordot"), match.root()); }},
       {"einsum",
        op(aten::einsum,
-          {named("equation", satisfying(is_product)), op(prim::ListConstruct, {a, b}), none()}),
+          {named("equation", satisfying(is_product)), named("tensors", any()), none()}),
        [](const Match& match) {
-         return match.graph().insert(ours("einsum"), {match["equation"], match["a"], match["b"]});
+         return match.graph().insert(ours("einsum"), {match["equation"], match["tensors"]});
        }},
   };
 }

@@ -26,6 +26,14 @@ def _with_names(function: Any, **names: object) -> Callable[..., Any]:
     return copy
 
 
+def _as_stock_forward(layer: type[nn.Module]) -> Any:
+    """A layer's `forward` under another name, by which TorchScript then knows it."""
+    forward: Any = layer.forward
+    return FunctionType(
+        forward.__code__, forward.__globals__, "_stock_forward", forward.__defaults__
+    )
+
+
 def _with_members(module: ModuleType, **members: object) -> ModuleType:
     """A stand-in for a module, in which these members have other values."""
     copy = ModuleType(module.__name__)
@@ -58,7 +66,7 @@ class MultiheadAttention(nn.MultiheadAttention):
     """`nn.MultiheadAttention` on our `linear` and `attention`, with the same state dict."""
 
     # For TorchScript and torch.compile, which read a function's source and its module's names.
-    _stock_forward = nn.MultiheadAttention.forward
+    _stock_forward = _as_stock_forward(nn.MultiheadAttention)
 
     def forward(
         self,
@@ -84,7 +92,7 @@ class TransformerEncoderLayer(nn.TransformerEncoderLayer):
     Where that is not called, as in training, the work is its sublayers', which `patch` makes ours.
     """
 
-    _stock_forward = nn.TransformerEncoderLayer.forward
+    _stock_forward = _as_stock_forward(nn.TransformerEncoderLayer)
 
     def forward(
         self,

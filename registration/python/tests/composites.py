@@ -122,7 +122,9 @@ _LAYER = [(2, 3, 8), (24, 8), (24,)]
 COMPOSITES = [
     _call("bmm", bmm, [(2, 3, 4), (2, 4, 5), (3, 1)], lambda f, *xs: f(*xs, beta=2, alpha=0.5)),
     _call("tensordot", tensordot, [(2, 3, 4), (4, 5, 2)], lambda f, a, b: f(a, b, [0, 2], [2, 0])),
-    _call("einsum", torch.einsum, [(2, 3, 4), (5, 2, 4)], lambda f, a, b: f("bij,kbj->kib", a, b)),
+    _call(
+        "einsum", torch.einsum, [(2, 3, 4), (5, 2, 4)], lambda f, a, b: f("bij,kbj->kib", [a, b])
+    ),
     _call(
         "grouped_attention", grouped_attention, [(2, 4, 3, 8), (2, 2, 3, 8), (2, 2, 3, 8)], _grouped
     ),

@@ -11,9 +11,10 @@ import torch
 from torch.jit._trace import trace  # torch 2.16 has no public name for it.
 
 import hotops
+from composites import COMPOSITES
 from families import PUBLIC, calls
 
-CALLS = calls("variants", "corners", families=PUBLIC)
+CALLS = calls("variants", "corners", families=PUBLIC) + COMPOSITES
 
 
 class EveryCall(torch.nn.Module):

@@ -64,9 +64,10 @@ TEST(EvalMode, TellsCodeThatAFusedKernelBypasses) {
         ":\n  return torch._native_multi_head_attention(x, x, x, 4, 1, y, y, y, y)[0]\n"
         "return y @ x"));
   };
-  EXPECT_EQ(fused_if("x.dim() == 3 and not self.training"), "rb");
-  EXPECT_EQ(fused_if("x.dim() == 3 and self.steps > 2"), "rr");
-  EXPECT_EQ(fused_if("not self.training"), "rn");
+  // The first letter is for the fused kernel itself.
+  EXPECT_EQ(fused_if("x.dim() == 3 and not self.training"), "rrb");
+  EXPECT_EQ(fused_if("x.dim() == 3 and self.steps > 2"), "nrr");
+  EXPECT_EQ(fused_if("not self.training"), "rrn");
 }
 
 }  // namespace

@@ -45,6 +45,11 @@ bool is_call(const Node* node, Symbol kind, Symbol in_place, size_t inputs) {
   return is_call(node, kind, inputs) || is_call(node, in_place, inputs);
 }
 
+bool is_einsum(const Node* node) {
+  static const Symbol kOurs = ours("einsum");
+  return node->kind() == kOurs || (is_call(node, aten::einsum, 3) && node->input(2)->mustBeNone());
+}
+
 std::optional<size_t> length_of(const Value* list, const Match& match) {
   if (*list->type() != *c10::ListType::ofInts() || !match.memory->is_unchanging(list)) {
     return std::nullopt;
@@ -115,7 +120,7 @@ bool has_unseen_strides(Value* result, const Match& match) {
                   is_constant_list(reader->input(1), {0, 2, 1, 3}, match)));
   if (swaps_heads_and_length) {
     reader = only_reader(reader->output());
-  } else if (result->node()->kind() != aten::einsum && result->node()->kind() != ours("einsum")) {
+  } else if (!is_einsum(result->node())) {
     return false;
   }
   if (makes_contiguous(reader)) return true;

@@ -12,6 +12,9 @@ namespace hotops::graphs::passes::attention {
 bool is_call(const Node* node, Symbol kind, size_t inputs);
 bool is_call(const Node* node, Symbol kind, Symbol in_place, size_t inputs);
 
+/// Stock's or ours, with the inputs (equation, tensors).
+bool is_einsum(const Node* node);
+
 /// The length of a list of ints that is a constant or is made in place, and that nothing changes.
 std::optional<size_t> length_of(const Value* list, const Match& match);
 

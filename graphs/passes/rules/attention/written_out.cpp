@@ -55,15 +55,12 @@ std::optional<Product> baddbmm_of(Value* bias, Value* a, Value* b, Value* beta, 
 std::optional<Product> product_of(Node* node) {
   static const Symbol kMatmul = ours("matmul");
   static const Symbol kBmm = ours("bmm");
-  static const Symbol kEinsum = ours("einsum");
   const at::ArrayRef<Value*> in = node->inputs();
   if (is_call(node, aten::matmul, 2)) return Product{{"matmul"}, in[0], in[1]};
   if (is_call(node, aten::bmm, 2)) return Product{{"matmul"}, in[0], in[1], nullptr, true};
   if (is_call(node, aten::baddbmm, 5)) return baddbmm_of(in[0], in[1], in[2], in[3], in[4]);
   if (node->kind() == kBmm) return baddbmm_of(in[2], in[0], in[1], in[3], in[4]);
-  if (node->kind() == kEinsum) return einsum_of(in[0], in[1], in[2]);
-  if (is_call(node, aten::einsum, 3) && is_call(in[1]->node(), prim::ListConstruct, 2) &&
-      in[2]->mustBeNone()) {
+  if (is_einsum(node) && is_call(in[1]->node(), prim::ListConstruct, 2)) {
     return einsum_of(in[0], in[1]->node()->input(0), in[1]->node()->input(1));
   }
   if (node->kind() == kMatmul && constant_as<std::string>(in[3]) == "none" &&
@@ -86,7 +83,7 @@ struct Reading {
 
   void take(Node* node) {
     match.nodes.push_back(node);
-    if (node->kind() == aten::einsum) match.nodes.push_back(node->input(1)->node());
+    if (is_einsum(node)) match.nodes.push_back(node->input(1)->node());
   }
 };
 

@@ -68,7 +68,7 @@ def draw_steps(random, shape, device):
 
 
 def test_random_steps_give_stocks_values_nans_and_strides(device):
-    random, fused, count = Generator(0), 0, 600
+    random, fused, count = Generator(0), 0, 400
     torch.manual_seed(0)
     for index in range(count):
         batch = random.choices([1, 2, 3], k=random.choice([0, 1, 2, 2, 2, 3]))

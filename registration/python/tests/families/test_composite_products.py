@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 from comparing import layout
 from composites import bmm, ops, run_and_tell, tensordot
@@ -54,7 +55,7 @@ def draw_einsum(random, device):
     random.shuffle(result)
     equation = ", ".join(map("".join, terms)) + random.choice(["", *[f"->{''.join(result)}"] * 3])
     shapes = [[n for letter in term for n in sizes[letter]] for term in terms]
-    return [equation, *(make(random, shape, device) for shape in shapes)], {}
+    return [equation, [make(random, shape, device) for shape in shapes]], {}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_random_calls_match_stock(operator, stock, draw, device):
     torch.manual_seed(0)
     for _ in range(count):
         inputs, options = draw(random, device)
-        case = str([getattr(x, "shape", x) for x in inputs] + [options])
+        case = str([getattr(x, "shape", x) for x in tree_leaves(inputs)] + [options])
         try:
             expected = stock(*inputs, **options)
         except (RuntimeError, IndexError) as error:
