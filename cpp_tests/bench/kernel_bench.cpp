@@ -2,6 +2,7 @@
 // It checks no results: scripts/bench does, and its figures are the ones to quote.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -9,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/attention/cuda/attention.h"
 #include "ops/matmul/cuda/matmul.h"
 #include "ops/scan/cuda/cumsum.h"
 #include "ops/scan/cuda/sum_footprint.h"
@@ -19,7 +21,8 @@ using namespace hotops::ops;
 
 constexpr char kUsage[] =
     "usage: kernel_bench scan OUTER LENGTH INNER\n"
-    "       kernel_bench matmul BATCH M K N [TILE_COLUMNS SLICES]\n";
+    "       kernel_bench matmul BATCH M K N [TILE_COLUMNS SLICES]\n"
+    "       kernel_bench attention BATCH HEADS LENGTH SIZE\n";
 
 void check(cudaError_t error) {
   if (error == cudaSuccess) return;
@@ -108,6 +111,31 @@ void time_matmul(const Gpu& gpu, const std::vector<int64_t>& sizes) {
               2e-6 * static_cast<double>(batch * m * n * k) / time);
 }
 
+void time_attention(const Gpu& gpu, const std::vector<int64_t>& sizes) {
+  const auto length = static_cast<int>(sizes[2]);
+  const auto size = static_cast<int>(sizes[3]);
+  if (size > attention::kLargestHeadSize || size % attention::kAlignment != 0) {
+    std::fputs("kernel_bench: the head size must be a multiple of 4, up to 128\n", stderr);
+    std::exit(1);
+  }
+  const int64_t rows = sizes[0] * sizes[1] * length;
+  const auto heads = [&]<class T>() {
+    return attention::Heads<T>{random_floats(rows * size), sizes[1] * length * size,
+                               sizes[2] * size, size};
+  };
+  attention::Problem problem{
+      {static_cast<int>(sizes[0]), static_cast<int>(sizes[1]), 1, length, length, size, size}};
+  problem.scale = 1 / std::sqrt(static_cast<float>(size));
+  for (attention::Input* input : {&problem.query, &problem.key, &problem.value})
+    *input = heads.operator()<const float>();
+  problem.result = heads.operator()<float>();
+  void* const scratch = allocate(attention::cuda::forward_scratch_bytes(problem));
+  const double time =
+      median_microseconds([&] { return attention::cuda::forward(problem, gpu, scratch, nullptr); });
+  std::printf("%.1f us, %.0f TFLOP/s\n", time,
+              4e-6 * static_cast<double>(rows * length * size) / time);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -116,14 +144,16 @@ int main(int argc, char** argv) {
   for (int i = 2; i < argc; ++i) sizes.push_back(std::strtoll(argv[i], nullptr, 10));
   const bool forced =
       sizes.size() == 6 && (sizes[4] == split::kWideTile || sizes[4] == split::kNarrowTile);
-  const bool known =
-      kernel == "scan" ? sizes.size() == 3 : kernel == "matmul" && (sizes.size() == 4 || forced);
-  if (!known || std::ranges::min(sizes) < 1) {
+  const auto run = kernel == "scan" && sizes.size() == 3                 ? time_scan
+                   : kernel == "matmul" && (sizes.size() == 4 || forced) ? time_matmul
+                   : kernel == "attention" && sizes.size() == 4          ? time_attention
+                                                                         : nullptr;
+  if (!run || std::ranges::min(sizes) < 1) {
     std::fputs(kUsage, stderr);
     return 2;
   }
   Gpu gpu;
   check(cudaDeviceGetAttribute(&gpu.sm_count, cudaDevAttrMultiProcessorCount, 0));
   check(cudaDeviceGetAttribute(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
-  kernel == "scan" ? time_scan(gpu, sizes) : time_matmul(gpu, sizes);
+  run(gpu, sizes);
 }
