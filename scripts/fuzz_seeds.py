@@ -16,7 +16,7 @@ SCRIPT = """class Net(Module):
     return ops.my.op(torch.relu(x))
 """
 ERROR = '  File "a.py", line 1\n    f()\n    ~~~ <--- HERE\nRuntimeError: é\n'
-LEAF = {"type": None, "context": None, "children_spec": []}
+LEAF: dict[str, object] = {"type": None, "context": None, "children_spec": []}
 KEYED = {"type": "builtins.dict", "context": '["k"]', "children_spec": [LEAF]}
 SPEC = json.dumps([1, {"type": "builtins.tuple", "context": "null", "children_spec": [KEYED]}])
 JSON = '{"x": [1, -2.5e3, NaN, -Infinity, null, true], "y": {"é": "\\u00e9\\""}}'
@@ -25,7 +25,7 @@ JSON = '{"x": [1, -2.5e3, NaN, -Infinity, null, true], "y": {"é": "\\u00e9\\""}
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     array = np.arange(6).reshape(2, 3)
-    for index, dtype in enumerate(["<f4", ">i2", "?", ">c8", np.clongdouble]):
+    for index, dtype in enumerate(["<f4", ">i2", "?", ">c8", "clongdouble"]):
         np.save(folder / f"{index}.npy", array.astype(dtype, order="F" if index % 2 else "C"))
     np.savez(folder / "stored.npz", a=array, b=np.ones(()))
     np.savez_compressed(folder / "deflated.npz", a=array)

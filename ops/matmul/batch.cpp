@@ -60,15 +60,14 @@ std::optional<Problem> in_place(const Layout& a, const Layout& b) {
     const Dim dim{std::max(size_at(a.sizes, back), size_at(b.sizes, back)), stride_at(a, back),
                   stride_at(b, back)};
     if (dim.size == 1) continue;
-    if (dims[last].size == 1 && dim.b_stride == 0) {
-      dims[last] = dim;  // A single row has no stride of its own.
-    } else if (dims[last].continues_with(dim)) {
+    // A single row has no stride of its own.
+    const bool replaces = dims[last].size == 1 && dim.b_stride == 0;
+    if (!replaces && dims[last].continues_with(dim)) {
       dims[last].size *= dim.size;
-    } else if (++last < 3) {
-      dims[last] = dim;
-    } else {
-      return std::nullopt;
+      continue;
     }
+    if (!replaces && ++last == 3) return std::nullopt;
+    dims[last] = dim;
   }
   const auto& [rows, inner, outer] = dims;
   if (inner.size > split::kMaxSize / outer.size) return std::nullopt;
