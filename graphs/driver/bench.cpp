@@ -56,6 +56,7 @@ struct Subject {
 std::vector<Latency> make_first_calls(std::deque<Subject>& subjects, BenchReport& report) {
   std::vector<c10::IValue> results;
   std::vector<Call> calls;
+  calls.reserve(subjects.size());
   for (Subject& subject : subjects) calls.emplace_back([&] { results.push_back(subject.call()); });
   std::vector<Latency> times = time_calls(calls, report.device, {.warmup = 0, .iterations = 1});
   for (size_t i = 0; i < subjects.size(); ++i) {
@@ -74,6 +75,7 @@ void time_subjects(std::deque<Subject>& subjects, TimingOptions timing, BenchRep
     --timing.warmup;
   }
   std::vector<Call> calls;
+  calls.reserve(subjects.size());
   for (Subject& subject : subjects) calls.emplace_back([&] { subject.call(); });
   const std::vector<Latency> latencies = time_calls(calls, report.device, timing);
   for (size_t i = 0; i < subjects.size(); ++i) {

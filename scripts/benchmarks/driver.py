@@ -102,12 +102,13 @@ def measure_calls(driver: Path, folder: Path) -> None:
 def measure_optimize(driver: Path, folder: Path) -> None:
     print("optimize on blocks of `h = silu(linear(x)) * linear(x); h += x`")
     block = (
-        "  h = torch.silu(torch.linear(x, self.weight, self.bias)) * torch.linear(x, self.weight)\n"
+        "  gate = torch.ops.aten.silu(torch.ops.aten.linear(x, self.weight, self.bias))\n"
+        "  h = gate * torch.ops.aten.linear(x, self.weight)\n"
         "  h += x\n"
         "  x = h\n"
     )
     for blocks in (300, 3000):
-        model = script(Weights())
+        model = script(type(f"Blocks{blocks}", (Weights,), {})())  # A class has one `forward`.
         model.define(f"def forward(self, x):\n{block * blocks}  return x\n")
         model.save(str(path := folder / "blocks.pt"))
         command: list[str | Path] = [driver, "optimize", path, "-o", folder / "fast.pt"]

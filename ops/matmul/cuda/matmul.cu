@@ -20,8 +20,8 @@ struct BiasEpilogue {
   }
 
   template <std::floating_point Sum>
-  __device__ Sum add_terms(Sum sum, split::Place place) const {
-    return sum + __ldg(&bias(place.row, place.column));
+  constexpr Sum add_terms(Sum sum, split::Place place) const {
+    return sum + bias(place.row, place.column);
   }
 
   template <int kColumns>

@@ -28,6 +28,7 @@ class Node {
   using Word = std::conditional_t<sizeof(typename P::Field) == 4, uint32_t, uint64_t>;
   using Atomic = ::cuda::atomic_ref<Word, ::cuda::thread_scope_device>;
   static constexpr bool kFloating = std::is_floating_point_v<typename P::Field>;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a value may be one word.
   static constexpr int kFields = sizeof(Value) / sizeof(Word);
   static constexpr int kWords = footprint_of<P>().node_bytes() / sizeof(Word);
   static constexpr int kHalfBits = 4 * sizeof(Word);

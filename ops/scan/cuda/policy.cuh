@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cuda/std/tuple>
+#include <cuda/std/utility>
 
 #include <concepts>
 #include <type_traits>
@@ -33,8 +34,8 @@ __device__ void for_each_index(const Function& function) {
 
 /// The tuple that `project` returns.
 template <class P>
-using Projected =
-    decltype(P::project(std::declval<typename P::Value>(), std::declval<typename P::Staged>()));
+using Projected = decltype(P::project(::cuda::std::declval<typename P::Value>(),
+                                      ::cuda::std::declval<typename P::Staged>()));
 
 /// Whether `Types` starts with the types in `Start`.
 template <class Start, class Types>
