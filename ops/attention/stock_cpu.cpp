@@ -4,9 +4,13 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/tensor.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "ops/attention/steps.h"
 #include "ops/attention/stock_kernels.h"
@@ -22,6 +26,34 @@ constexpr int64_t kScoresAtOnce = 1 << 20;
 /// Up to 32, rounding an FP32 logsumexp changes a weight by under 1e-6. The other dtypes have a
 /// logsumexp that is wider than they are, or precision to spare.
 double largest_fine_logsumexp(at::ScalarType dtype) { return dtype == at::kFloat ? 32 : 4096; }
+
+using Rows = std::vector<int64_t>;
+
+/// The logsumexp for the kernel, and for each item of the batch the rows that are too coarse in any
+/// head. Those get infinity, which makes all their weights 0.
+template <class Real>
+std::pair<at::Tensor, std::vector<Rows>> read_statistics(const at::Tensor& statistics,
+                                                         double limit) {
+  const auto from = statistics.accessor<const Real, 4>();
+  const int64_t items = from.size(0), heads = from.size(1), rows = from.size(2);
+  at::Tensor logsumexp = statistics.new_empty({items, heads, rows});
+  auto to = logsumexp.accessor<Real, 3>();
+  std::vector<Rows> coarse(items);
+  for (int64_t item = 0; item < items; ++item) {
+    for (int64_t row = 0; row < rows; ++row) {
+      bool is_coarse = false;
+      for (int64_t head = 0; head < heads; ++head) {
+        const Real shift = from[item][head][row][0], factor = from[item][head][row][1];
+        to[item][head][row] = factor == 1 ? shift : shift - std::log(factor);
+        is_coarse |= std::isfinite(shift) && std::abs(shift) > limit;
+      }
+      if (!is_coarse) continue;
+      coarse[item].push_back(row);
+      for (int64_t head = 0; head < heads; ++head) to[item][head][row] = kInfinity;
+    }
+  }
+  return {std::move(logsumexp), std::move(coarse)};
+}
 
 /// What is added to the scores of some rows of one item of the batch, `is_causal` included.
 at::Tensor mask_of_rows(const Arguments& a, int64_t item, const at::Tensor& rows) {
@@ -66,25 +98,19 @@ WithLogsumexp flash_forward(const Arguments& a) {
 
 Gradients flash_backward(const at::Tensor& grad, const Arguments& a, const at::Tensor& result,
                          const at::Tensor& statistics) {
-  const at::Tensor logsumexp = statistics.select(-1, 0).sub(statistics.select(-1, 1).log());
-  const auto on_kernel = [&] {
-    return at::_scaled_dot_product_flash_attention_for_cpu_backward(
-        grad, a.query, a.key, a.value, result, logsumexp, /*dropout_p=*/0, a.is_causal,
-        or_absent(a.mask), a.scale);
-  };
   const double limit = largest_fine_logsumexp(a.query.scalar_type());
-  const at::Tensor sizes = logsumexp.abs().nan_to_num_(/*nan=*/0, /*posinf=*/0);
-  if (sizes.max().item<double>() <= limit) return on_kernel();
-
-  const at::Tensor is_coarse = sizes.gt(limit).any(/*dim=*/1, /*keepdim=*/true);
-  logsumexp.masked_fill_(is_coarse, kInfinity);  // All their weights become 0.
+  const auto [logsumexp, coarse] = statistics.scalar_type() == at::kDouble
+                                       ? read_statistics<double>(statistics, limit)
+                                       : read_statistics<float>(statistics, limit);
+  const auto is_whole = [&](const Rows& rows) { return std::ssize(rows) == a.query.size(2); };
   const auto zeros = [](const at::Tensor& x) { return x.new_zeros(x.sizes()); };
-  Gradients sums = is_coarse.all().item<bool>()
+  Gradients sums = std::ranges::all_of(coarse, is_whole)
                        ? Gradients(zeros(a.query), zeros(a.key), zeros(a.value))
-                       : on_kernel();
-  for (int64_t item = 0; item < a.query.size(0); ++item) {
-    const at::Tensor rows = is_coarse[item][0].nonzero().squeeze(1);
-    if (rows.numel() > 0) add_rows(grad, a, item, rows, sums);
+                       : at::_scaled_dot_product_flash_attention_for_cpu_backward(
+                             grad, a.query, a.key, a.value, result, logsumexp, /*dropout_p=*/0,
+                             a.is_causal, or_absent(a.mask), a.scale);
+  for (int64_t item = 0; item < std::ssize(coarse); ++item) {
+    if (!coarse[item].empty()) add_rows(grad, a, item, at::tensor(coarse[item]), sums);
   }
   return sums;
 }

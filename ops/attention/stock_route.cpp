@@ -7,6 +7,7 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "ops/attention/layout.h"
@@ -16,6 +17,13 @@
 
 namespace hotops::ops::attention {
 namespace {
+
+/// Whether another dim ties with the channels for the innermost place, as in sliding windows.
+bool has_tied_strides(const at::Tensor& x) {
+  const auto is_one = [](const c10::SymInt& n) { return TORCH_GUARD_OR_FALSE(n.sym_eq(1)); };
+  return is_one(x.sym_stride(-1)) && !is_one(x.sym_size(-1)) &&
+         std::ranges::count_if(x.sym_strides(), is_one) > 1;
+}
 
 /// Arguments that own their tensors, and are rewritten into others with the same result.
 class Inputs {
@@ -31,6 +39,8 @@ class Inputs {
     // The CPU kernel misreads a float32 mask beside float64 inputs.
     if (mask_.defined() && mask_.scalar_type() == at::kFloat && query_.scalar_type() == at::kDouble)
       mask_ = mask_.to(at::kDouble);
+    // It lays its result out like the query, and then takes the channels for innermost.
+    if (query_.is_cpu() && has_tied_strides(query_)) query_ = query_.contiguous();
   }
 
   Arguments get() const { return {query_, key_, value_, mask_, is_causal_, scale_, enable_gqa_}; }
@@ -86,7 +96,6 @@ class Inputs {
 }  // namespace
 
 at::Tensor attention_on_stock(const Arguments& arguments, double dropout) {
-  if (is_empty(arguments)) return steps::attention(arguments);  // A fused kernel may be picked.
   Inputs inputs(arguments);
   inputs.make_scale_positive();
   if (dropout == 0) inputs.repeat_unfused_heads();  // Another kernel would drop other weights.

@@ -154,9 +154,9 @@ Tensor attention_autograd(c10::DispatchKeySet keys, const Tensor& query, const T
     return Attention::stock(query, key, value, or_absent(a.mask), dropout, is_causal, scale,
                             enable_gqa);
   }
+  if (is_empty(a)) return steps::attention(a);
   // Stock's unfused steps have every derivative.
-  const bool may_be_fused =
-      (query.is_cuda() && !is_empty(a)) || layout->order != Order::kContiguous;
+  const bool may_be_fused = query.is_cuda() || layout->order != Order::kContiguous;
   if (dropout != 0 || !may_be_fused) return leave_to_stock(a, dropout);
   if (any_input(a, has_tangent)) return steps::attention(a);
   if (takes_our_operators(a, layout->order))

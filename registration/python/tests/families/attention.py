@@ -122,10 +122,16 @@ def assert_close_in_norm(actual, exact, dtype):
     assert (actual.double() - exact).norm() <= eps * (exact.norm() + exact.numel() ** 0.5)
 
 
+def has_the_layout_of_stock(query, enable_gqa):
+    """docs/operators.md names the exceptions."""
+    if query.is_cuda:
+        return query.dtype.itemsize > 2 and not enable_gqa
+    return query.stride(-1) > 1 or query.shape[-1] == 1 or query.stride().count(1) < 2
+
+
 def check_random(call, specs, random, device):
     inputs = inputs_for_stock(specs, device)
-    # docs/operators.md says where a GPU's layout is not stock's.
-    if device == "cpu" or (specs[0].dtype.itemsize > 2 and not call.options["enable_gqa"]):
+    if has_the_layout_of_stock(inputs[0], call.options["enable_gqa"]):
         if not run_both(replace(call, expression=as_stock_picks), inputs):
             return
     elif stock_refuses(call, inputs):

@@ -292,6 +292,14 @@ def test_a_float32_mask_is_read_right_beside_float64_inputs():
     )
 
 
+def test_a_query_of_sliding_windows_is_read_right():
+    def on_windows(function):
+        return lambda x, *others: function(x.unfold(-1, 8, 1), *others)
+
+    leaves = [torch.randn(2, 3, 12, requires_grad=True), *three(2, 3, 6, 8)[:2]]
+    assert_close(*(with_gradients(on_windows(f), leaves) for f in (hotops.attention, attention)))
+
+
 def test_autocast_keeps_the_answers_and_derivatives(device):
     x = torch.zeros(1, 1, 2, 8, device=device, requires_grad=True)
     value = torch.tensor([[2.0], [6.0]], device=device).repeat(1, 1, 1, 8)
