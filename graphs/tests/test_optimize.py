@@ -111,6 +111,7 @@ def test_every_pattern_fuses_across_submodules(optimize, saver, device):
 
 
 def test_a_traced_beta_promotes_as_it_did(optimize):
+    torch.manual_seed(0)
     beta = torch.tensor(1.702, dtype=torch.float64)
 
     def gate(x, mask):

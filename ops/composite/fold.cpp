@@ -172,7 +172,7 @@ class Folder {
   bool fill(const Step& step) {
     const double number = step.numbers[0];
     if (step.tensor.scalar_type() != at::kBool || step.tensor.device() != query_.device() ||
-        !(number == -kInfinity || number >= kLowest)) {
+        std::isnan(number) || (number < kLowest && number != -kInfinity)) {
       return false;
     }
     highest_fill_ = std::max(highest_fill_, number);

@@ -102,8 +102,8 @@ std::optional<double> fill_value(Value* value, const Match& match) {
   } else if (node->kind() == prim::Constant) {
     const at::Tensor tensor = constant_as<at::Tensor>(node->output()).value_or(at::Tensor());
     if (!tensor.defined() || tensor.dim() != 0 || !tensor.is_floating_point() ||
-        !(match.memory->is_unchanging(node->output()) ||
-          !match.memory->is_written_from(node->output(), node))) {
+        (!match.memory->is_unchanging(node->output()) &&
+         match.memory->is_written_from(node->output(), node))) {
       return std::nullopt;
     }
     is_fp32 |= tensor.scalar_type() == at::kFloat;
