@@ -157,6 +157,8 @@ class Folder {
     if (mask_.defined() || shape_ != first_shape_ || (factor.dim() > 0 && factor.size(-1) != 1)) {
       return false;
     }
+    // The factor's gradient would read the query, which the caller is free to overwrite.
+    if (factor.requires_grad()) query_ = query_.clone();
     query_ = step.kind == Kind::kMul ? query_.mul(factor) : query_.div(factor);
     return true;
   }

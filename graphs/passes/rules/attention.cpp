@@ -86,7 +86,11 @@ Value* build_grouped_steps(const Match& match) {
 
 std::vector<Rule> rules() {
   return {
-      rename("scaled_dot_product_attention", aten::scaled_dot_product_attention, 8, kAttention),
+      // Ours saves a bool mask itself for the backward pass, and stock a float one made from it.
+      {"scaled_dot_product_attention",
+       op(aten::scaled_dot_product_attention,
+          {any(), any(), any(), saved_for_backward(any()), any(), any(), any(), any()}),
+       [](const Match& match) { return insert_same_call(kAttention, match.root()); }},
       {"written-out attention", is_written_out, build_stepwise},
       {"a size of repeated heads", is_known_size, build_known_size},
       {"repeated heads before an attention",

@@ -20,9 +20,10 @@ struct Decomposed {
 const Chain kWrittenOutChain = {
     {"X @ V.transpose(-1, -2)", "X @ self.w.transpose(0, 1)", "torch.einsum('qd,kd->qk', [X, V])"},
     {"P * 0.5", "P / 2", "P.mul_(f)", "P / self.b[:, None].exp()", "P + V", "P.add_(self.b)"},
-    {"V + P", "P.masked_fill(m, -1e35)", "torch.where(m, P, -1e35)", "P.view([4, 4])", "P"},
-    {"P.softmax(-1)", "P.softmax(1).type_as(P)", "torch.dropout(P.softmax(-1), 0.5, k < 0)",
-     "P.softmax(0)"},
+    {"V + P", "P.view([4, 4])", "P"},
+    // A fill stays out of the variables: among scores of its size, rounding would decide a softmax.
+    {"P.softmax(-1)", "P.masked_fill(m, -1e35).softmax(-1)", "torch.where(m, P, -1e35).softmax(1)",
+     "P.softmax(1).type_as(P)", "torch.dropout(P.softmax(-1), 0.5, k < 0)", "P.softmax(0)"},
     {"P @ V", "P @ self.w", "torch.einsum('qk,kd->qd', [P, V])"}};
 
 const std::string kRepeated = ".expand([1, 1, 1, 4, 4]).reshape([1, 1, 4, 4])";
@@ -144,6 +145,9 @@ TEST(AttentionPass, LeavesWhatIsNoAttentionOrIsSeenFromOutside) {
       with_weights("torch.add(s, y, alpha=2).softmax(-1)", ""),
       {kScores + "p = s.softmax(-1)\nreturn p @ v, p", ""},
       {kScores + "x.add_(1)\nreturn s.softmax(-1) @ v", ""},
+      {"q = x.clone()\nsame = q.type_as(y)\nr = torch.einsum('qd,kd->qk', [q, y]).softmax(-1) @ y\n"
+       "q.add_(1)\nreturn r, same",
+       ""},
       {"return (x @ y[0]).softmax(-1) @ y", ""},
   });
 }

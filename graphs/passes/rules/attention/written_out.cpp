@@ -246,6 +246,17 @@ void refer_to_earlier_steps(std::vector<Step>& steps) {
   }
 }
 
+/// Loading a model drops the writes that seem unread, and so those that are read only through an
+/// alias that no schema declares. It keeps all writes to a tensor that was put in a list.
+bool unlists_a_written_tensor(const Match& match) {
+  return std::ranges::any_of(match.nodes, [&](Node* node) {
+    const auto is_written = [&](const Value* value) {
+      return match.memory->is_written_from(value, node);
+    };
+    return node->kind() == prim::ListConstruct && std::ranges::any_of(node->inputs(), is_written);
+  });
+}
+
 std::optional<Reading> read(Value* result, const Match& start) {
   const std::optional<Product> last = product_of(result->node());
   if (!last || last->step.word == "baddbmm") return std::nullopt;
@@ -279,8 +290,9 @@ Value* as_float(Value* value, const Match& match) {
 
 bool is_written_out(Value* result, Match& match) {
   std::optional<Reading> reading = read(result, match);
-  if (reading) match = std::move(reading->match);
-  return reading.has_value();
+  if (!reading || unlists_a_written_tensor(reading->match)) return false;
+  match = std::move(reading->match);
+  return true;
 }
 
 Value* build_stepwise(const Match& match) {
