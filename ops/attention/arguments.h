@@ -25,7 +25,7 @@ struct Arguments {
 /// row has a shift and a factor, and its weights are exp(score - shift) * factor:
 ///
 ///                  shift                  factor
-///   our kernels    the largest score      1 / the sum, or 0 for a row that is masked whole
+///   our kernels    a score near the top   1 / the sum, or 0 for a row that is masked whole
 ///   stock's        the row's logsumexp    1
 using Forward = std::tuple<at::Tensor, at::Tensor>;
 

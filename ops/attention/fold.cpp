@@ -38,6 +38,16 @@ at::Tensor unexpanded(at::Tensor x, int kept) {
   return x;
 }
 
+/// Whether the copy engine can read the rows of x where they lie.
+bool has_aligned_rows(const at::Tensor& x) {
+  for (int back = 2; back <= x.dim(); ++back) {
+    if (stride_at(x, back) % kAlignment != 0) return false;
+  }
+  return x.size(-1) % kAlignment == 0 && x.stride(-1) == 1 &&
+         (x.size(-2) == 1 || x.stride(-2) > 0) &&
+         is_aligned(x.const_data_ptr(), kAlignment * sizeof(float));
+}
+
 at::Tensor aligned_copy(const at::Tensor& x) {
   c10::DimVector sizes(x.sizes());
   sizes.back() = round_up(sizes.back(), kAlignment);
@@ -66,15 +76,6 @@ std::optional<Sizes> folded_sizes(const Arguments& a, c10::IntArrayRef result_si
                .keys = static_cast<int>(a.key.size(-2)),
                .key_size = aligned(a.key.size(-1)),
                .value_size = aligned(a.value.size(-1))};
-}
-
-bool has_aligned_rows(const at::Tensor& x) {
-  for (int back = 2; back <= x.dim(); ++back) {
-    if (stride_at(x, back) % kAlignment != 0) return false;
-  }
-  return x.size(-1) % kAlignment == 0 && x.stride(-1) == 1 &&
-         (x.size(-2) == 1 || x.stride(-2) > 0) &&
-         is_aligned(x.const_data_ptr(), kAlignment * sizeof(float));
 }
 
 c10::IntArrayRef Fold::outer_sizes() const {

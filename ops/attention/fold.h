@@ -13,9 +13,6 @@ namespace hotops::ops::attention {
 /// counters would overflow.
 std::optional<Sizes> folded_sizes(const Arguments& arguments, c10::IntArrayRef result_sizes);
 
-/// Whether the copy engine can read the rows of x where they lie.
-bool has_aligned_rows(const at::Tensor& x);
-
 /// Describes one call's tensors to the kernels, and owns the copies that this takes.
 class Fold {
  public:

@@ -74,13 +74,7 @@ const char* why_stock(const Arguments& a) {
   if (!layout || is_empty(a) || !suits_kernels(a)) return reasons::kInput;
   const std::optional<Sizes> sizes = folded_sizes(a, C10_AS_INTARRAYREF_SLOW(layout->sizes));
   if (!sizes) return reasons::kInput;
-  return why_stock(Call{.sizes = *sizes,
-                        .causal = a.is_causal,
-                        .has_mask = a.mask.defined(),
-                        .copies = !has_aligned_rows(a.query) || !has_aligned_rows(a.key) ||
-                                  !has_aligned_rows(a.value),
-                        .gpu = gpu,
-                        .tensor_cores = tensor_cores_setting()});
+  return why_stock(Call{*sizes, gpu, tensor_cores_setting()});
 }
 
 Forward forward_on_hopper(const Arguments& a, bool keeps_statistics) {

@@ -46,9 +46,9 @@ struct Mask {
 };
 
 /// What the backward pass needs to know of a query's softmax. A weight is
-/// exp(score - top) * inverse_total, and both are 0 for a query that sees no key.
+/// exp(score - shift) * inverse_total, and both are 0 for a query that sees no key.
 struct alignas(8) Statistics {
-  float top;
+  float shift;  ///< A score near the top one.
   float inverse_total;
 };
 

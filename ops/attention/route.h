@@ -15,9 +15,6 @@ inline constexpr char kStock[] = "hotops::attention/stock";
 /// FP32 attention on a GPU, with no size zero.
 struct Call {
   Sizes sizes;
-  bool causal = false;
-  bool has_mask = false;
-  bool copies = false;  ///< Our kernels cannot read q, k and v where they lie.
   Gpu gpu;
   TensorCores tensor_cores = TensorCores::kWhereFaster;
 };

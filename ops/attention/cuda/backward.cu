@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kTileRows* kThreadsPerQuery)
                                     ? p.statistics[int64_t{head_index} * p.queries + query]
                                     : Statistics{FLT_MAX, 0};
   QueryNotes& notes = all_notes[blockIdx.x];
-  notes.top[row] = statistics.top;
+  notes.shift[row] = statistics.shift;
   notes.inverse_total[row] = statistics.inverse_total;
   notes.mean[row] = static_cast<float>(mean);
 }

@@ -8,10 +8,6 @@
 #include "ops/attention/cuda/packing.cuh"
 #include "ops/attention/cuda/products.cuh"
 
-#ifndef V_LIFT
-#define V_LIFT 1
-#endif
-
 namespace hotops::ops::attention::cuda {
 namespace {
 
@@ -65,11 +61,8 @@ struct TileScores {
     return tile;
   }
 
-  /// Times 2^15.
-  __device__ float weight(int item) const {
-    return V_LIFT ? fast_exp2(fmaf(drops[item], slope, 15))
-                  : fast_exp2(drops[item] * slope) * 0x1p15F;
-  }
+  /// The scale is not added to the exponent, which would lose its last four bits.
+  __device__ float weight(int item) const { return fast_exp2(drops[item] * slope); }
 
   float drops[kScores];
   float slope;
@@ -82,16 +75,17 @@ class RunningSoftmax {
  public:
   /// Takes in a tile, all but its sum of values.
   __device__ void weigh(const TileScores& tile, float value_unit, Weights& weights) {
-    const split::Scale unscaled(0x1p15F);
+    const split::Scale scale(1.0F);
     float shrinks[2];
     float shares[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float top = tile.tops[h];
-      const float ratio = fast_exp2(-kLog2E * fabsf(top - tops_[h]));
-      shrinks[h] = top > tops_[h] ? ratio : 1;
-      shares[h] = (top > tops_[h] ? 1 : ratio) * 0x1p-15F;
-      tops_[h] = fmaxf(tops_[h], top);
+      const float rise = tile.tops[h] - shifts_[h];
+      const bool moves = rise > kSlack;
+      const float ratio = fast_exp2(kLog2E * (moves ? -rise : rise));
+      shrinks[h] = moves ? ratio : 1;
+      shares[h] = moves ? 1 : ratio;
+      if (moves) shifts_[h] = tile.tops[h];
     }
     float items[kScores];
     float totals[2][2] = {};
@@ -101,10 +95,10 @@ class RunningSoftmax {
       float& total = totals[row_of_item(i)][i % 2];
       total = i < 4 ? items[i] : total + items[i];
     }
-    weights.set(items, {unscaled, unscaled});
+    weights.set(items, {scale, scale});
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      weights.factors[h] = shares[h] * value_unit;
+      weights.factors[h] = shares[h] * (value_unit * scale.inverse);
       totals_[h] = fmaf(totals_[h], shrinks[h], (totals[h][0] + totals[h][1]) * shares[h]);
       units_[h] = fmaf(units_[h], shrinks[h], weights.factors[h]);
     }
@@ -116,23 +110,31 @@ class RunningSoftmax {
 
   /// `score_harm` is the most that any score can have suffered.
   __device__ void finish(const Problem& p, const Job& job, float score_harm) const {
-    uint32_t refused = 0;  // For each row, a bit for its result and one for its scores.
+    Statistics statistics[2];
+    float largest[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float total = row_sum(totals_[h]);
-      const float witness = largest_magnitude(sums, h);
-      const Statistics statistics =
-          total == 0 ? Statistics{} : Statistics{tops_[h], __frcp_rn(total)};
+      statistics[h] = total == 0 ? Statistics{} : Statistics{shifts_[h], __frcp_rn(total)};
+      largest[h] = largest_magnitude(sums, h) * statistics[h].inverse_total;
+      if (job.row(h) >= p.queries) largest[h] = 0;
+    }
+    const float nearby = warp_max(fmaxf(fmaxf(largest[0], largest[1]), 0));
+
+    uint32_t refused = 0;  // For each row, a bit for its result and one for its scores.
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
       if (job.row(h) >= p.queries) continue;
+      const auto [shift, inverse_total] = statistics[h];
       store_row(p.result.row(job.batch, job.head, job.row(h)), p.value_size, sums, h,
-                statistics.inverse_total);
+                inverse_total);
       if (p.statistics && own_column() == 0)
-        p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = statistics;
+        p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = statistics[h];
+      const float harm = harm_of(units_[h], 1, kTileRows);
       // A NaN that came in with the inputs is the right result, and leaves the harm finite.
-      const bool refuses_sum =
-          !(units_[h] < INFINITY) ||
-          (harm_of(units_[h], 1, kTileRows) > kHarmAllowed * witness && !isnan(total));
-      refused |= (refuses_scores(score_harm, statistics.top) ? 3 : refuses_sum) << 2 * h;
+      const bool is_refused =
+          !(harm < INFINITY) || refuses_sum(harm * inverse_total, largest[h], nearby);
+      refused |= (refuses_scores(score_harm, shift) ? 3 : is_refused) << 2 * h;
     }
     if (!__any_sync(kAllLanes, refused != 0)) return;
 #pragma unroll 1
@@ -144,7 +146,11 @@ class RunningSoftmax {
   float sums[kSize / 2] = {};
 
  private:
-  float tops_[2] = {-FLT_MAX, -FLT_MAX};
+  /// A row's shift moves only for a score this far above it. Each move costs a pass over the sums,
+  /// and under a steadily rising bias the moves' rounding errors would add up.
+  static constexpr float kSlack = 2;
+
+  float shifts_[2] = {-FLT_MAX, -FLT_MAX};
   float totals_[2] = {};  ///< Of this thread's weights alone.
   float units_[2] = {};   ///< Those of the tiles' sums, added up.
 };

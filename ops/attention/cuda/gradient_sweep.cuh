@@ -94,13 +94,13 @@ class HeldQueries {
     for (int h = 0; h < 2; ++h) {
       const int row = min(job.row(h), sweep.problem.query_tiles() * kTileRows - 1);
       const QueryNotes& notes = notes_on(sweep, job, row);
-      tops_[h] = notes.top[row % kTileRows];
+      shifts_[h] = notes.shift[row % kTileRows];
       inverse_totals_[h] = notes.inverse_total[row % kTileRows];
       means_[h] = notes.mean[row % kTileRows];
     }
   }
 
-  __device__ float top(int item) const { return tops_[row_of_item(item)]; }
+  __device__ float shift(int item) const { return shifts_[row_of_item(item)]; }
   __device__ float inverse_total(int item) const { return inverse_totals_[row_of_item(item)]; }
   __device__ float mean(int item) const { return means_[row_of_item(item)]; }
 
@@ -141,7 +141,7 @@ class HeldQueries {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       if (job.row(h) >= p.queries) continue;
-      if (refuses_scores(score_harm, tops_[h])) tally.harm = INFINITY;
+      if (refuses_scores(score_harm, shifts_[h])) tally.harm = INFINITY;
       if (inverse_totals_[h] != 0) tally.add(harm, witnesses_[h]);
     }
     tallies.store(tally, job, p.heads);
@@ -153,7 +153,7 @@ class HeldQueries {
     return sweep.notes[p.head_index(job.batch, job.head) * p.query_tiles() + row / kTileRows];
   }
 
-  float tops_[2];
+  float shifts_[2];
   float inverse_totals_[2];
   float means_[2];
   double residues_[2] = {};  ///< Of this thread's items alone.
@@ -164,7 +164,7 @@ class HeldQueries {
 
 /// The notes on the streamed queries, which are columns.
 struct StreamedQueries {
-  __device__ float top(int item) const { return pick(notes.top, item); }
+  __device__ float shift(int item) const { return pick(notes.shift, item); }
   __device__ float inverse_total(int item) const { return pick(notes.inverse_total, item); }
   __device__ float mean(int item) const { return pick(notes.mean, item); }
 
@@ -245,7 +245,7 @@ class GradientSweep {
       second_.template start_scores<kHoldsQueries>(gradients, stage.tile(1));
 #pragma unroll
     for (int i = 0; i < kScores; ++i)
-      items[i] = fast_exp2((items[i] - notes.top(i)) * kLog2E) * notes.inverse_total(i);
+      items[i] = fast_exp2((items[i] - notes.shift(i)) * kLog2E) * notes.inverse_total(i);
     if constexpr (kNeedsScoreGradients) {
       pin(items);
       split::await_products(gradients);

@@ -25,14 +25,24 @@ __device__ inline float unit_of(float largest) {
 }
 
 /// For a sum of `terms` products. The floor stands for a product of units that underflows.
+/// Zeros that meet an infinite unit give NaN, which is refused too.
 __device__ inline float harm_of(float unit, float other_unit, int terms) {
-  const float both = fmaxf(unit * other_unit, fminf(unit, other_unit) > 0 ? 0x1p-108F : 0);
-  return both * (static_cast<float>(terms) * 0x1p16F * split::kFaintError);
+  const float both = unit * other_unit;
+  const float least = fminf(unit, other_unit) > 0 ? 0x1p-108F : 0;
+  return (both < least ? least : both) * (static_cast<float>(terms) * 0x1p16F * split::kFaintError);
 }
 
-/// An error in a score is a relative error in its weight. The witness is the row's top score.
-__device__ inline bool refuses_scores(float harm, float top) {
-  return !(harm < kHarmAllowed * fmaxf(1, fabsf(top)));
+/// An error in a score is a relative error in its weight. The witness is the row's shift,
+/// which is about its top score.
+__device__ inline bool refuses_scores(float harm, float shift) {
+  return !(harm < kHarmAllowed * fmaxf(1, fabsf(shift)));
+}
+
+/// The witness is the largest element in the row's result. One channel may outweigh all others and
+/// cancel by chance, so a row may also lean on the largest in the warp's rows, up to a point.
+__device__ inline bool refuses_sum(float harm, float largest, float nearby) {
+  const float witness = fminf(fmaxf(largest, nearby / 8), 64 * largest);
+  return harm > kHarmAllowed / 4 * witness;  // Each element of the row may be harmed.
 }
 
 /// The backward pass is judged by whole heads, since single rows of a gradient often cancel to 0.

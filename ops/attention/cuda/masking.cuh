@@ -108,7 +108,7 @@ __device__ void trim_scores(const Problem& p, const Header& header, float (&scor
 }
 
 /// Waits for a product that is under way, and makes it the scores. Each is rounded by itself, and
-/// not as part of a later operation, since the forward and the backward pass must agree on it.
+/// not as part of a later operation, since both passes must agree on a row's shift.
 template <bool kHoldsQueries, class S>
 __device__ void await_scores(const Problem& p, const Stage<S>& stage, float (&scores)[kScores],
                              float factor) {

@@ -52,7 +52,7 @@ inline cudaError_t describe_keys_and_values(const Problem& p, TileSource (&sourc
 
 /// For a tile of queries in the backward pass. Rows past the last query have weights of 0.
 struct alignas(16) QueryNotes {
-  float top[kTileRows];
+  float shift[kTileRows];
   float inverse_total[kTileRows];
   float mean[kTileRows];  ///< Of the weights' gradients, weighted.
 };

@@ -84,6 +84,11 @@ __device__ T row_sum(T value) {
   return value + __shfl_xor_sync(kAllLanes, value, 2);
 }
 
+/// For numbers that are not negative.
+__device__ inline float warp_max(float value) {
+  return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(value)));
+}
+
 /// NaN is passed over.
 template <int kCount>
 __device__ float largest_magnitude(const float (&items)[kCount], int h) {

@@ -41,6 +41,7 @@ FAMILIES: dict[str, Callable[[Tensor, Tensor, Tensor], Triple]] = {
     "uniform": lambda q, k, v: (torch.rand_like(q), torch.rand_like(k), torch.rand_like(v)),
     "scores times 4": lambda q, k, v: (4 * q, k, v),
     "scores times 100": lambda q, k, v: (100 * q, k, v),
+    "v offset by 1": lambda q, k, v: (q, k, v + 1),
     "k and v offset by 10": lambda q, k, v: (q, k + 10, v + 10),
     "a channel of q times 10^4": lambda q, k, v: (_with_outliers(q), k, v),
     "a channel of k times 10^4": lambda q, k, v: (q, _with_outliers(k), v),

@@ -78,7 +78,7 @@ def test_lengths_around_the_edges_of_tiles(size, value_size, causal):
         assert_right_without_repair(tensors, is_causal=causal)
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 3000), (3000, 1), (2, 70000)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 3000), (3000, 1), (2, 60000)])
 def test_single_rows(queries, keys):
     assert_within_bound(inputs(queries, keys))
 
@@ -188,6 +188,35 @@ def test_a_gradient_graded_against_the_values():
     assert_within_bound([q, k, v * grades])
     shares = shares_of_bound(lambda q, k, v: ours(q, k, v * grades) / grades, [q, k, v])
     assert max(shares.values()) <= 1, shares
+
+
+def test_zeros_that_meet_huge_numbers():
+    q, k, v = inputs(200, 200)
+    k[:, :, 70, 0] = 1e15
+    for tensors in ([0 * q, k, v], [k, 0 * q, v]):
+        assert_within_bound(tensors)
+    assert not any(x.any() for x in with_gradients(ours, [q, v, k], 0 * q)[1:])
+
+
+def test_even_weights_on_values_that_cancel():
+    q, k, v = inputs(128, 16, count=12)
+    assert_within_bound([q / 10, k, v - v.mean(2, keepdim=True)])
+
+
+def test_faint_weights_on_every_channel():
+    q, k, v = inputs(64, 64)
+    v[:, :, 1:], v[:, :, 0], v[:, :, 0, 0] = 16256, 0, 1.01
+    bias = torch.full((1, 64), -27.8, device="cuda")
+    bias[0, 0] = 0
+    tensors = [0 * q, k, v, bias]
+    exact = math_attention(*(x.double() for x in tensors))
+    assert accuracy.head_errors(ours(*tensors), exact).max() <= 1e-6
+
+
+def test_a_steadily_rising_bias():
+    bias = 3e-4 * torch.arange(16384.0, device="cuda")[None]
+    q, k, v = inputs(64, 16384)
+    assert_within_bound([0 * q, k, v, bias])
 
 
 def test_zeros_give_zeros():

@@ -1,0 +1,1 @@
+target_sources(ops_test PRIVATE routes_test.cpp)
