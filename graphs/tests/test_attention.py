@@ -120,6 +120,17 @@ def test_a_scripted_model_trains_as_before(hotops, kind):
     assert_close(step(fast), step(torch.jit.load("model.pt")), rtol=1e-5, atol=1e-5)
 
 
+def test_a_traced_count_of_heads_may_be_a_tensor(hotops):
+    heads = torch.tensor(4)
+
+    def attend(x):
+        keys = x[:, :2, None].expand(1, 2, 2, 3, 8).reshape(1, heads, 3, 8)
+        return functional.scaled_dot_product_attention(x, keys, keys) * keys.size(1)
+
+    torch.jit.trace(attend, torch.ones(1, 4, 3, 8)).save("model.pt")
+    hotops.ok("optimize", "model.pt", "randn:1x4x3x8", "--iters", 0, "-o", "fast.pt")
+
+
 def test_the_report_says_what_would_exercise_our_attention(hotops):
     _, report = optimized(hotops, torch.jit.script(Grouped().eval()), "cpu")
     notes = "\n".join(report["notes"])

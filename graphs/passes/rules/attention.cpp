@@ -24,7 +24,8 @@ bool is_length(const Value* value) {
   if (node->kind() == aten::Int || node->kind() == prim::NumToTensor) {
     return is_length(node->input());
   }
-  return node->kind() == aten::size || torch::jit::constant_as<int64_t>(value) >= 0;
+  return node->kind() == aten::size ||
+         (value->type() == c10::IntType::get() && torch::jit::constant_as<int64_t>(value) >= 0);
 }
 
 /// The dim of a `size` of something of four dims, counted from the front.

@@ -142,6 +142,8 @@ TEST(AttentionPass, LeavesWhatIsNoAttentionOrIsSeenFromOutside) {
       with_weights("s.tanh().softmax(-1)", ""),
       with_weights("(s.softmax(-1) * y)", ""),
       with_weights("(s * k).softmax(-1)", ""),
+      with_weights("torch.where(m, s, torch.full([], -1e9)).softmax(-1)", ""),
+      with_weights("torch.where(m, s, torch.tensor(-1e9).to(x.device)).softmax(-1)", ""),
       with_weights("torch.add(s, y, alpha=2).softmax(-1)", ""),
       {kScores + "p = s.softmax(-1)\nreturn p @ v, p", ""},
       {kScores + "x.add_(1)\nreturn s.softmax(-1) @ v", ""},

@@ -16,7 +16,7 @@ bool is_constant_list(Value* list, const std::vector<int64_t>& expected, const M
 bool names_fp32(const Node* node) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   const std::optional<int> index = schema ? schema->argumentIndexWithName("dtype") : std::nullopt;
-  return index && constant_as<int64_t>(node->input(*index)) == static_cast<int64_t>(at::kFloat);
+  return index && torch::jit::toIValue(node->input(*index)) == c10::IValue(at::kFloat);
 }
 
 /// The one node that uses more of the value than its sizes, or null.
