@@ -139,9 +139,9 @@ def test_the_report_says_what_would_exercise_our_attention(hotops):
     assert "took hotops::composite/stock" in notes
 
 
-def test_attention_that_was_traced_with_dropout_is_still_warned_of(hotops):
-    x = torch.ones(2, 4)
-    attend = lambda x: functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)  # noqa: E731
-    torch.jit.trace(attend, x, check_trace=False).save("model.pt")
-    hotops.ok("optimize", "model.pt", "-o", "fast.pt")
-    assert "training mode stays on in hotops::attention" in hotops("run", "fast.pt", "ones:2x4").err
+def test_our_attention_that_was_traced_with_dropout_is_warned_of(hotops):
+    attend = lambda x: torch.ops.hotops.attention(x, x, x, dropout_p=0.5)  # noqa: E731
+    torch.jit.trace(attend, torch.ones(2, 4), check_trace=False).save("model.pt")
+    assert (
+        "training mode stays on in hotops::attention" in hotops("run", "model.pt", "ones:2x4").err
+    )

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "graphs/passes/engine/effects.h"
 
@@ -148,6 +149,20 @@ Value* take_dropouts(Value* value, Match& match) {
     value = node->input(0);
   }
   return value;
+}
+
+Pattern no_dropout() {
+  return [](Value* value, Match& match) {
+    if (const auto known = torch::jit::constant_as<double>(value)) return *known == 0;
+    // A call that is already in the branch for training stays there.
+    const Node* branch = match.root()->owningBlock()->owningNode();
+    if (branch && branch->kind() == prim::If &&
+        branch->blocks()[0] == match.root()->owningBlock()) {
+      const Node* condition = branch->input()->node();
+      if (condition->kind() == aten::Bool && condition->input() == value) return false;
+    }
+    return std::exchange(match.training, value) == nullptr;
+  };
 }
 
 Node* producer_of(Value* value) {

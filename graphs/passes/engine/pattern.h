@@ -22,8 +22,8 @@ struct Match {
   std::vector<Value*> saved = {};     ///< Operands that the backward pass may read.
   std::vector<Value*> kept = {};      ///< Intermediate results that the replacement gives too.
   std::vector<std::pair<std::string_view, Value*>> names = {};
-  /// The flag of a dropout among the nodes, if that decides at run time whether it does anything.
-  /// The replacement then holds only while the flag is false.
+  /// The flag or the probability of a dropout among the nodes, if that decides at run time whether
+  /// it does anything. The replacement then holds only while this is false or 0.
   Value* training = nullptr;
 
   /// The value of that name, or null if the choice that matched has none.
@@ -70,6 +70,9 @@ Pattern op(Symbol kind, std::vector<Pattern> inputs);
 
 /// Adds such dropouts to the match, and gives what they were applied to.
 Value* take_dropouts(Value* value, Match& match);
+
+/// The probability of an operator's own dropout, which the replacement is to take for 0.
+Pattern no_dropout();
 
 /// The operator that `op` matched for this value.
 Node* producer_of(Value* value);

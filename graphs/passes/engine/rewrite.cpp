@@ -41,11 +41,14 @@ std::vector<Value*> build_results(const Rule& rule, const Match& match) {
   return results;
 }
 
+bool is_flag(const Value* value) { return value->type() == c10::BoolType::get(); }
+
 /// Inserts a copy of the matched nodes with their dropouts switched on, which no rule matches
 /// again.
 std::vector<Value*> copy_for_training(const Match& match) {
   Graph& graph = match.graph();
-  std::unordered_map<const Value*, Value*> copies = {{match.training, graph.insertConstant(true)}};
+  std::unordered_map<const Value*, Value*> copies;
+  if (is_flag(match.training)) copies[match.training] = graph.insertConstant(true);
   const auto copy_of = [&](Value* value) { return copies.contains(value) ? copies[value] : value; };
   for (Node* node : in_order(match.nodes)) {
     Node* copy = graph.insertNode(graph.createClone(node, copy_of));
@@ -57,7 +60,9 @@ std::vector<Value*> copy_for_training(const Match& match) {
 /// Inserts `if training: the matched nodes, else: their replacement`.
 std::vector<Value*> build_for_both_modes(const Rule& rule, const Match& match) {
   Graph& graph = match.graph();
-  Node* branch = graph.insertNode(graph.create(prim::If, {match.training}, 0));
+  Value* drops =
+      is_flag(match.training) ? match.training : graph.insert(aten::Bool, {match.training});
+  Node* branch = graph.insertNode(graph.create(prim::If, {drops}, 0));
   branch->copyMetadata(match.root());
   for (const bool is_training : {true, false}) {
     Block* block = branch->addBlock();

@@ -10,6 +10,7 @@ namespace {
 
 const Symbol kAttention = ours("attention");
 const Symbol kStepwise = ours("stepwise_attention");
+const Symbol kStock = aten::scaled_dot_product_attention;
 
 /// A stock operator of so many inputs becomes one of ours that has the same.
 Rule rename(const std::string& description, Symbol stock, size_t inputs, Symbol replacement) {
@@ -39,7 +40,8 @@ bool is_known_size(Value* value, Match& match) {
   if (!is_call(node, aten::size, 2) || !is_repeated(node->input(0), match)) return false;
   const Value* heads = node->input(0);
   const auto attends = [](const torch::jit::Use& use) {
-    return use.user->kind() == kAttention || use.user->kind() == kStepwise;
+    const Symbol kind = use.user->kind();
+    return kind == kAttention || kind == kStepwise || kind == kStock;
   };
   const std::optional<c10::IValue> dim = torch::jit::toIValue(node->input(1));
   const Node* shape = heads->node()->input(1)->node();
@@ -68,11 +70,17 @@ Pattern on_repeated_heads(Symbol kind, std::vector<Pattern> others) {
   return op(kind, std::move(others));
 }
 
+Value* build_attention(const Match& match) {
+  const at::ArrayRef<Value*> in = match.root()->inputs();
+  return match.graph().insert(kAttention, {in[0], in[1], in[2], in[3], 0.0, in[5]},
+                              {{"scale", in[6]}, {"enable_gqa", in[7]}});
+}
+
 Value* build_grouped(const Match& match) {
   const at::ArrayRef<Value*> in = match.root()->inputs();
   return match.graph().insert(ours("grouped_attention"),
                               {in[0], match["key"], match["value"], match["key_shape"],
-                               match["value_shape"], in[3], in[4], in[5]},
+                               match["value_shape"], in[3], 0.0, in[5]},
                               {{"scale", in[6]}});
 }
 
@@ -86,16 +94,19 @@ Value* build_grouped_steps(const Match& match) {
 }
 
 std::vector<Rule> rules() {
+  // Ours saves a bool mask itself for the backward pass, and stock a float one made from it.
+  const Pattern mask = saved_for_backward(any());
+  // TorchScript takes no custom operator for random, and would merge two equal calls that drop.
+  const std::vector<Pattern> options = {mask, no_dropout(), any(), any(), constant(false)};
   return {
-      // Ours saves a bool mask itself for the backward pass, and stock a float one made from it.
+      // Before the plain call, whose branch for training would part it from its repeats.
+      {"repeated heads before an attention",
+       either({on_repeated_heads(kStock, options), on_repeated_heads(kAttention, options)}),
+       build_grouped},
       {"scaled_dot_product_attention",
-       op(aten::scaled_dot_product_attention,
-          {any(), any(), any(), saved_for_backward(any()), any(), any(), any(), any()}),
-       [](const Match& match) { return insert_same_call(kAttention, match.root()); }},
+       op(kStock, {any(), any(), any(), mask, no_dropout(), any(), any(), any()}), build_attention},
       {"written-out attention", is_written_out, build_stepwise},
       {"a size of repeated heads", is_known_size, build_known_size},
-      {"repeated heads before an attention",
-       on_repeated_heads(kAttention, {any(), any(), any(), any(), constant(false)}), build_grouped},
       {"repeated heads before a written-out attention",
        on_repeated_heads(kStepwise, {any(), any(), any(), any(), none(), none(), any()}),
        build_grouped_steps},

@@ -1,3 +1,4 @@
+#include <ATen/Context.h>
 #include <gtest/gtest.h>
 
 #include <cstdlib>
@@ -37,6 +38,7 @@ const RandomChains kAttentionChains(
            ", P, m)[0, 0] * P.size(3)",
        "((V @ V" + kRepeated + ".transpose(2, 3)).softmax(-1) @ P)[0, 0]"}},
      {{"torch.scaled_dot_product_attention(X, V, self.w, is_causal=True)",
+       "torch.scaled_dot_product_attention(X, V, self.w, None, f - 1.5)",
        "torch._native_multi_head_attention(X[None], V[None], y[None], " + kWeights + ")[0][0]",
        "torch._transformer_encoder_layer_fwd(X[None], " + kWeights +
            ", False, k > 0, 1e-5, self.b, self.b, self.b, self.b, self.w, self.b, self.w, "
@@ -85,6 +87,27 @@ TEST(AttentionPass, RewritesOneCall) {
       {kHeads + "return torch.scaled_dot_product_attention(q, v, v, None, 0.0, True)",
        "attention+is_causal"},
   });
+}
+
+TEST(AttentionPass, ACallThatDropsStaysStocks) {
+  expect_rewrites({{"return torch.scaled_dot_product_attention(x, y, y, None, 1.0)", ""}});
+
+  const std::string call = "torch.scaled_dot_product_attention(x, y, y, None, p)";
+  Module original = saved_and_loaded(model_with(
+      forward_source("p = 0.5 if self.training else 0.0\nreturn " + call + ", " + call)));
+  Module rewritten = saved_and_loaded(original);
+  graphs::optimize(rewritten);
+  rewritten = saved_and_loaded(rewritten);
+  EXPECT_EQ(hotops_calls(rewritten), "attention attention");
+  EXPECT_TRUE(graphs::find_rewrites(rewritten).rewrites.empty());
+  for (const bool training : {false, true}) {
+    const auto result = [&](Module& model) {
+      model.train(training);
+      at::manual_seed(1);
+      return model.forward(forward_inputs(at::kFloat));
+    };
+    expect_same(result(rewritten), result(original));
+  }
 }
 
 TEST(AttentionPass, ReadsScalesMasksAndCastsInAnyOrder) {
@@ -179,6 +202,9 @@ TEST(AttentionPass, RepeatedHeadsAreNotCopied) {
       {heads + call, "grouped_attention"},
       {heads + call + " * b.size(-2)", "grouped_attention"},
       {heads + call + ", b", "attention"},
+      {heads +
+           "return torch.scaled_dot_product_attention(q, a, b, None, f - 1.5, scale=1 / a.size(3))",
+       "grouped_attention"},
   });
   expect_steps({{heads + "return (q @ a.transpose(2, 3) / a.size(3)).softmax(-1) @ b",
                  "matmul divide softmax matmul, grouped"}});
