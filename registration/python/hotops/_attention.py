@@ -20,7 +20,9 @@ def attention(
 ) -> Tensor:
     """`F.scaled_dot_product_attention`, with the same arguments."""
     # Jagged tensors know the stock function by its Python name alone.
-    if not torch.jit.is_scripting() and query.is_nested is True:
+    is_nested = not torch.jit.is_scripting() and query.is_nested is True
+    # TorchScript takes no custom operator for random, and would merge two equal calls that drop.
+    if is_nested or ((torch.jit.is_scripting() or torch.jit.is_tracing()) and dropout_p != 0):
         return torch.nn.functional.scaled_dot_product_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )

@@ -137,3 +137,18 @@ def test_a_patched_encoder_keeps_its_state_and_can_be_pickled_scripted_traced_an
     compiled = torch.compile(ours, backend="eager", fullgraph=True)
     for version in (pickle.loads(pickle.dumps(ours)), torch.jit.script(ours), traced, compiled):
         assert_near(version(x), stock(x))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_torchscript_does_not_merge_two_calls_that_drop():
+    layer = hotops.patch(nn.MultiheadAttention(32, 4, dropout=0.5)).requires_grad_(False)
+    x = torch.randn(3, 7, 32)
+
+    def by_layer(x):
+        return layer(x, x, x, need_weights=False)[0], layer(x, x, x, need_weights=False)[0]
+
+    def by_function(x):
+        return hotops.attention(x, x, x, None, 0.5), hotops.attention(x, x, x, None, 0.5)
+
+    for twice in (torch.jit.trace(by_layer, x, check_trace=False), torch.jit.script(by_function)):
+        assert not torch.equal(*twice(x))
