@@ -65,6 +65,22 @@ Node* latest_place(const Match& match) {
   return place;
 }
 
+/// Whether a dropout would move past other code that draws random numbers, so that a seed would no
+/// longer give what it gave.
+bool reorders_draws(const Match& match, const Node* place) {
+  if (!match.training) return false;
+  return std::ranges::any_of(match.nodes, [&](const Node* dropout) {
+    if (!is_dropout(dropout)) return false;
+    const auto [first, last] =
+        dropout->isBefore(place) ? std::pair(dropout, place) : std::pair(place, dropout);
+    for (const Node* node = first; node != last; node = node->next()) {
+      if (!is_matched(match, node) && node->maybeSchema() && node->isNondeterministic())
+        return true;
+    }
+    return false;
+  });
+}
+
 /// Whether `node` can run at the place. A layer reads its weights just before it uses them, so
 /// those reads may have to move too.
 bool bring(const Match& match, Node* node, Placement& placement) {
@@ -107,6 +123,7 @@ std::optional<Placement> find_placement(const Match& match) {
     return std::nullopt;
   }
   Placement placement{.place = latest_place(match)};
+  if (reorders_draws(match, placement.place)) return std::nullopt;
   for (Node* node : match.nodes) {
     if (!bring(match, node, placement)) return std::nullopt;
   }

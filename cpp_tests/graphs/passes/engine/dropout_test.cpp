@@ -59,6 +59,14 @@ TEST(Dropout, AScriptedModelIsFusedInEvalModeAndDropsAsBeforeInTraining) {
   }
 }
 
+TEST(Dropout, OneThatMayDropDoesNotMovePastAnotherDraw) {
+  const std::string rest = "q = torch.dropout(y, 0.5, k < 0)\nreturn p.relu(), q";
+  expect_rewrites({
+      {"p = torch.dropout(x @ y, 0.5, k < 0)\n" + rest, "matmul"},
+      {"p = torch.dropout(x @ y, 0.5, False)\n" + rest, "matmul+relu"},
+  });
+}
+
 TEST(Dropout, TheCheckOfItsProbabilityBlocksNoFusion) {
   const std::string check = "p = x @ y\nif f < 0.0 or f > 2.0:\n  ";
   expect_rewrites({
