@@ -120,6 +120,32 @@ def test_a_scripted_model_trains_as_before(hotops, kind):
     assert_close(step(fast), step(torch.jit.load("model.pt")), rtol=1e-5, atol=1e-5)
 
 
+class LengthFirst(nn.Module):
+    def forward(self, x):
+        x = x.permute(1, 2, 0, 3)
+        return ((x @ x.mT).softmax(-1) @ x).transpose(1, 2).flatten(2)
+
+
+class ByEinsum(nn.Module):
+    def forward(self, x):
+        x = x.transpose(1, 2)
+        weights = torch.einsum("bhqd,bhkd->bhqk", x, x).softmax(-1)
+        return torch.einsum("bhqk,bhkd->bhqd", weights, x).reshape(x.shape)
+
+
+class Flat(nn.Module):
+    def forward(self, x):
+        return x.view(-1)
+
+
+@pytest.mark.parametrize("kind", [LengthFirst, ByEinsum], ids=lambda kind: kind.__name__)
+def test_another_layer_can_view_the_merged_heads(hotops, kind, monkeypatch):
+    monkeypatch.setenv("HOTOPS_DECOMPOSE", "1")
+    torch.jit.script(nn.Sequential(kind(), Flat())).save("model.pt")
+    hotops.ok("optimize", "model.pt", "randn:5x2x3x8", "--iters", 0, "-o", "fast.pt")
+    assert "hotops::stepwise_attention" in str(torch.jit.load("fast.pt").inlined_graph)
+
+
 def test_a_traced_count_of_heads_may_be_a_tensor(hotops):
     heads = torch.tensor(4)
 

@@ -139,18 +139,20 @@ Tensor attend(const ops::composite::Folded& call, bool is_differentiated) {
   return result;
 }
 
-/// From four dims to the shape of the last step's result, and to its strides if they are wanted.
+/// From four dims to the shape of the last step's result, and to its strides. Other strides will do
+/// only if the heads then merge into something contiguous, of which any `view` can be taken.
 Tensor as_result(const Tensor& attended, const Arranged& operands, bool keeps_strides) {
   DimVector shape = operands.scores;
   shape.back() = attended.size(-1);
   const bool has_shape = attended.sizes() == IntArrayRef(shape);
   if (!operands.layout) {
-    if (has_shape) return keeps_strides ? attended.contiguous() : attended;
+    if (has_shape && !keeps_strides && attended.transpose(1, 2).is_contiguous()) return attended;
+    if (has_shape) return attended.contiguous();
     return at::_unsafe_view(attended.contiguous(), shape);
   }
   Tensor result = ops::composite::reorder(attended.reshape(shape), operands.labels,
                                           operands.layout->equation.result);
-  if (!keeps_strides) return result;
+  if (!keeps_strides && result.is_contiguous()) return result;
   return operands.layout->view_as_result(result.new_empty({result.numel()})).copy_(result);
 }
 

@@ -118,11 +118,9 @@ bool has_unseen_strides(Value* result, const Match& match) {
       reader && (swapped_dims(reader) == std::pair<int64_t, int64_t>(1, 2) ||
                  (is_call(reader, aten::permute, 2) &&
                   is_constant_list(reader->input(1), {0, 2, 1, 3}, match)));
-  if (swaps_heads_and_length) {
-    reader = only_reader(reader->output());
-  } else if (!is_einsum(result->node())) {
-    return false;
-  }
+  // An einsum's equation has put the heads in their place already.
+  if (swaps_heads_and_length == is_einsum(result->node())) return false;
+  if (swaps_heads_and_length) reader = only_reader(reader->output());
   if (makes_contiguous(reader)) return true;
   if (!reader || (reader->kind() != aten::reshape && reader->kind() != aten::flatten)) return false;
   Match scratch = match;
