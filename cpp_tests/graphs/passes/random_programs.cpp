@@ -31,10 +31,11 @@ const Choices kWrites = {"V.add_(1)",    "X.mul_(-1)",   "V[k].zero_()",
                          "self.bump(V)", "self.bump(X)", "m.logical_not_()"};
 
 // Their schemas declare no write, so their results must be used, or compiling would drop them.
+// The norms read a copy: their threads would race on an input that holds their statistics.
 const Choices kUndeclaredWrites = {
-    "z = z + torch.native_batch_norm(y, None, None, X[0], V[1].clone(), True, 0.5, 1.0)[0]",
-    "z = z + torch.batch_norm(y, None, None, V[0].clone(), X[1], True, 0.5, 1.0, False)",
-    "z = z + torch.batch_norm_update_stats(y, V[0], V[1].clone(), 0.5)[0]",
+    "z = z + torch.native_batch_norm(y.clone(), None, None, X[0], V[1].clone(), True, 0.5, 1.0)[0]",
+    "z = z + torch.batch_norm(y.clone(), None, None, V[0].clone(), X[1], True, 0.5, 1.0, False)",
+    "z = z + torch.batch_norm_update_stats(y.clone(), V[0], V[1].clone(), 0.5)[0]",
     // On a GPU, this one's result depends on its operand's strides, which a rewrite may change.
     "z = z + (torch._no_grad_embedding_renorm_(X, m[0].long(), 0.5, 2.0) if m.is_cpu else y)"};
 
