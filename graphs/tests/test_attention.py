@@ -120,6 +120,43 @@ def test_a_scripted_model_trains_as_before(hotops, kind):
     assert_close(step(fast), step(torch.jit.load("model.pt")), rtol=1e-5, atol=1e-5)
 
 
+class LengthFirst(nn.Module):
+    def forward(self, x):
+        x = x.permute(1, 2, 0, 3)
+        return ((x @ x.mT).softmax(-1) @ x).transpose(1, 2).flatten(2)
+
+
+class ByEinsum(nn.Module):
+    def forward(self, x):
+        x = x.transpose(1, 2)
+        weights = torch.einsum("bhqd,bhkd->bhqk", x, x).softmax(-1)
+        return torch.einsum("bhqk,bhkd->bhqd", weights, x).reshape(x.shape)
+
+
+class Flat(nn.Module):
+    def forward(self, x):
+        return x.view(-1)
+
+
+@pytest.mark.parametrize("kind", [LengthFirst, ByEinsum], ids=lambda kind: kind.__name__)
+def test_another_layer_can_view_the_merged_heads(hotops, kind, monkeypatch):
+    monkeypatch.setenv("HOTOPS_DECOMPOSE", "1")
+    torch.jit.script(nn.Sequential(kind(), Flat())).save("model.pt")
+    hotops.ok("optimize", "model.pt", "randn:5x2x3x8", "--iters", 0, "-o", "fast.pt")
+    assert "hotops::stepwise_attention" in str(torch.jit.load("fast.pt").inlined_graph)
+
+
+def test_a_traced_count_of_heads_may_be_a_tensor(hotops):
+    heads = torch.tensor(4)
+
+    def attend(x):
+        keys = x[:, :2, None].expand(1, 2, 2, 3, 8).reshape(1, heads, 3, 8)
+        return functional.scaled_dot_product_attention(x, keys, keys) * keys.size(1)
+
+    torch.jit.trace(attend, torch.ones(1, 4, 3, 8)).save("model.pt")
+    hotops.ok("optimize", "model.pt", "randn:1x4x3x8", "--iters", 0, "-o", "fast.pt")
+
+
 def test_the_report_says_what_would_exercise_our_attention(hotops):
     _, report = optimized(hotops, torch.jit.script(Grouped().eval()), "cpu")
     notes = "\n".join(report["notes"])
@@ -128,9 +165,9 @@ def test_the_report_says_what_would_exercise_our_attention(hotops):
     assert "took hotops::composite/stock" in notes
 
 
-def test_attention_that_was_traced_with_dropout_is_still_warned_of(hotops):
-    x = torch.ones(2, 4)
-    attend = lambda x: functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)  # noqa: E731
-    torch.jit.trace(attend, x, check_trace=False).save("model.pt")
-    hotops.ok("optimize", "model.pt", "-o", "fast.pt")
-    assert "training mode stays on in hotops::attention" in hotops("run", "fast.pt", "ones:2x4").err
+def test_our_attention_that_was_traced_with_dropout_is_warned_of(hotops):
+    attend = lambda x: torch.ops.hotops.attention(x, x, x, dropout_p=0.5)  # noqa: E731
+    torch.jit.trace(attend, torch.ones(2, 4), check_trace=False).save("model.pt")
+    assert (
+        "training mode stays on in hotops::attention" in hotops("run", "model.pt", "ones:2x4").err
+    )

@@ -16,7 +16,7 @@ bool is_constant_list(Value* list, const std::vector<int64_t>& expected, const M
 bool names_fp32(const Node* node) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   const std::optional<int> index = schema ? schema->argumentIndexWithName("dtype") : std::nullopt;
-  return index && constant_as<int64_t>(node->input(*index)) == static_cast<int64_t>(at::kFloat);
+  return index && torch::jit::toIValue(node->input(*index)) == c10::IValue(at::kFloat);
 }
 
 /// The one node that uses more of the value than its sizes, or null.
@@ -118,11 +118,9 @@ bool has_unseen_strides(Value* result, const Match& match) {
       reader && (swapped_dims(reader) == std::pair<int64_t, int64_t>(1, 2) ||
                  (is_call(reader, aten::permute, 2) &&
                   is_constant_list(reader->input(1), {0, 2, 1, 3}, match)));
-  if (swaps_heads_and_length) {
-    reader = only_reader(reader->output());
-  } else if (!is_einsum(result->node())) {
-    return false;
-  }
+  // An einsum's equation has put the heads in their place already.
+  if (swaps_heads_and_length == is_einsum(result->node())) return false;
+  if (swaps_heads_and_length) reader = only_reader(reader->output());
   if (makes_contiguous(reader)) return true;
   if (!reader || (reader->kind() != aten::reshape && reader->kind() != aten::flatten)) return false;
   Match scratch = match;
