@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ops/common/integers.h"
 
@@ -76,6 +77,20 @@ std::optional<Sizes> folded_sizes(const Arguments& a, c10::IntArrayRef result_si
                .keys = static_cast<int>(a.key.size(-2)),
                .key_size = aligned(a.key.size(-1)),
                .value_size = aligned(a.value.size(-1))};
+}
+
+Problem with_groups_as_queries(Problem p) {
+  if (p.queries > 1 || p.group == 1 || p.query.head_stride == 0 ||
+      p.mask.head_stride >= kMaskStrideLimit)
+    return p;
+  if (std::exchange(p.causal, false)) p.keys = 1;
+  p.heads /= p.group;
+  p.queries = std::exchange(p.group, 1);
+  p.query.row_stride = std::exchange(p.query.head_stride, p.query.head_stride * p.queries);
+  p.result.row_stride = std::exchange(p.result.head_stride, p.result.head_stride * p.queries);
+  p.mask.query_stride =
+      static_cast<int>(std::exchange(p.mask.head_stride, p.mask.head_stride * p.queries));
+  return p;
 }
 
 c10::IntArrayRef Fold::outer_sizes() const {

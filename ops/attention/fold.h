@@ -13,6 +13,10 @@ namespace hotops::ops::attention {
 /// counters would overflow.
 std::optional<Sizes> folded_sizes(const Arguments& arguments, c10::IntArrayRef result_sizes);
 
+/// The same forward problem with fewer jobs, if each head has one query: the heads of a group
+/// become queries of one head, and share their reads of the keys.
+Problem with_groups_as_queries(Problem problem);
+
 /// Describes one call's tensors to the kernels, and owns the copies that this takes.
 class Fold {
  public:

@@ -88,7 +88,8 @@ Forward forward_on_hopper(const Arguments& a, bool keeps_statistics) {
   in.problem.result = in.fold.output(result);
   if (keeps_statistics)
     in.problem.statistics = static_cast<Statistics*>(statistics.mutable_data_ptr());
-  launch(in.problem, nullptr, result);
+  // A backward pass must see the tiles that the forward pass did.
+  launch(keeps_statistics ? in.problem : with_groups_as_queries(in.problem), nullptr, result);
   const int64_t size = a.value.size(-1);
   return {size == result.size(-1) ? result
                                   : result.narrow(-1, 0, size).clone(at::MemoryFormat::Contiguous),

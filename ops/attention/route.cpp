@@ -16,6 +16,17 @@ bool is_lopsided(const Sizes& s) {
   return std::max(s.queries, s.keys) > kLongSum && std::min(s.queries, s.keys) < kShortSide;
 }
 
+/// A job takes a whole SM for about 2.5 us however few its rows. So does each head in stock's fused
+/// kernel. But grouped heads make stock use its unfused steps, which take about 40 us to start and
+/// are then quicker on tiny heads.
+bool is_faster_in_steps(const Sizes& s, const Gpu& gpu) {
+  constexpr int kFewQueries = 16;
+  constexpr int kJobsInStartUp = 12;
+  const int64_t jobs = int64_t{s.batches} * (s.queries == 1 ? s.key_heads() : s.heads);
+  return s.group > 1 && s.queries <= kFewQueries && s.keys <= kFewKeys &&
+         jobs > int64_t{kJobsInStartUp} * gpu.sm_count;
+}
+
 }  // namespace
 
 const char* why_stock(const Call& call) {
@@ -23,7 +34,8 @@ const char* why_stock(const Call& call) {
   if (call.sizes.padded_size() > kLargestHeadSize || is_lopsided(call.sizes))
     return reasons::kInput;
   if (call.tensor_cores == TensorCores::kNever) return reasons::kSwitch;
-  return nullptr;
+  if (call.tensor_cores == TensorCores::kAlways) return nullptr;
+  return is_faster_in_steps(call.sizes, call.gpu) ? reasons::kSize : nullptr;
 }
 
 }  // namespace hotops::ops::attention

@@ -12,6 +12,9 @@ inline constexpr char kHopper[] = "hotops::attention/hopper";
 inline constexpr char kStock[] = "hotops::attention/stock";
 }  // namespace routes
 
+/// Up to this many keys, the scores take no more memory than the result commonly does.
+inline constexpr int kFewKeys = 32;
+
 /// FP32 attention on a GPU, with no size zero.
 struct Call {
   Sizes sizes;

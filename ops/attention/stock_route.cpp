@@ -11,6 +11,7 @@
 #include <limits>
 
 #include "ops/attention/layout.h"
+#include "ops/attention/route.h"
 #include "ops/attention/steps.h"
 #include "ops/attention/stock.h"
 #include "ops/attention/stock_kernels.h"
@@ -45,9 +46,10 @@ class Inputs {
 
   Arguments get() const { return {query_, key_, value_, mask_, is_causal_, scale_, enable_gqa_}; }
 
-  /// FlashAttention's forward pass scales the scores after it has set the later ones to -inf.
+  /// FlashAttention's forward pass scales the scores after it has set some to -inf: the later ones,
+  /// and on a GPU those that fill up a tile.
   void make_scale_positive() {
-    if (!is_causal_ || !scale_ || static_cast<float>(*scale_) > 0) return;
+    if (!(is_causal_ || query_.is_cuda()) || !scale_ || static_cast<float>(*scale_) > 0) return;
     const bool is_negative = static_cast<float>(*scale_) < 0;
     query_ = query_.mul(is_negative ? -1 : *scale_);
     scale_ = is_negative ? -*scale_ : 1;
@@ -96,9 +98,13 @@ class Inputs {
 }  // namespace
 
 at::Tensor attention_on_stock(const Arguments& arguments, double dropout) {
+  // cuDNN gives no tensor at all for an empty batch.
+  if (arguments.query.is_cuda() && is_empty(arguments)) return steps::attention(arguments);
   Inputs inputs(arguments);
   inputs.make_scale_positive();
-  if (dropout == 0) inputs.repeat_unfused_heads();  // Another kernel would drop other weights.
+  // Another kernel would drop other weights, and few scores are quicker to store.
+  if (dropout == 0 && !TORCH_GUARD_OR_FALSE(arguments.key.sym_size(-2).sym_le(kFewKeys)))
+    inputs.repeat_unfused_heads();
   const Arguments a = inputs.get();
   return stock::attention(a.query, a.key, a.value, or_absent(a.mask), dropout, a.is_causal, a.scale,
                           a.enable_gqa);

@@ -30,5 +30,15 @@ TEST(AttentionRoutes, LeaveTheRestToStockAndSayWhy) {
   EXPECT_STREQ(why_stock(call), reasons::kDevice);
 }
 
+TEST(AttentionRoutes, LeaveManyTinyGroupedHeadsToStockUnlessForced) {
+  Call call = call_of(4, 4);
+  call.sizes.batches = 2000;
+  EXPECT_STREQ(why_stock(call), nullptr);
+  call.sizes.group = 4;
+  EXPECT_STREQ(why_stock(call), reasons::kSize);
+  call.tensor_cores = TensorCores::kAlways;
+  EXPECT_STREQ(why_stock(call), nullptr);
+}
+
 }  // namespace
 }  // namespace hotops::ops::attention

@@ -121,7 +121,7 @@ cudaError_t repair(const Problem& p, const Scratch& scratch, const Gpu& gpu, cud
                      std::min(parts, ceil_div<int>(rows, kRepairWarps * exact::kRows))),
         .threads = kRepairThreads};
   };
-  if (const auto error = sm90::launch(judge_kernel, shape(p.key_heads(), 1), stream, p.group,
+  if (const auto error = sm90::launch(judge_kernel, shape(p.key_heads(), 1), stream, p,
                                       scratch.findings, scratch.repairs))
     return error;
   if (const auto error = sm90::launch(repair_queries_kernel, shape(p.heads, p.queries), stream, p,

@@ -112,12 +112,16 @@ class RunningSoftmax {
   __device__ void finish(const Problem& p, const Job& job, float score_harm) const {
     Statistics statistics[2];
     float largest[2];
+    int contested = 0;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float total = row_sum(totals_[h]);
       statistics[h] = total == 0 ? Statistics{} : Statistics{shifts_[h], __frcp_rn(total)};
       largest[h] = largest_magnitude(sums, h) * statistics[h].inverse_total;
       if (job.row(h) >= p.queries) largest[h] = 0;
+      const bool counts = own_column() == 0 && job.row(h) < p.queries;
+      contested += __popc(__ballot_sync(
+          kAllLanes, counts && is_contested(statistics[h].shift, statistics[h].inverse_total)));
     }
     const float nearby = warp_max(fmaxf(fmaxf(largest[0], largest[1]), 0));
 
@@ -133,7 +137,8 @@ class RunningSoftmax {
       const float harm = harm_of(units_[h], 1, kTileRows);
       // A NaN that came in with the inputs is the right result, and leaves the harm finite.
       const bool is_refused =
-          !(harm < INFINITY) || refuses_sum(harm * inverse_total, largest[h], nearby);
+          !(harm < INFINITY) || refuses_sum(harm * inverse_total, largest[h], nearby) ||
+          (contested <= kFewContestedInWarp && is_contested(shift, inverse_total));
       refused |= (refuses_scores(score_harm, shift) ? 3 : is_refused) << 2 * h;
     }
     if (!__any_sync(kAllLanes, refused != 0)) return;

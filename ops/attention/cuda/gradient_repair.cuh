@@ -35,20 +35,35 @@ __device__ inline bool refuses(const Tallies& tallies, int64_t head_index) {
   return sum.over_lanes(1).refuses();
 }
 
+/// For a whole warp.
+__device__ inline bool has_few_contested(const Problem& p, int64_t head_index) {
+  int count = 0;
+#pragma unroll 8
+  for (int query = threadIdx.x % kWarpSize; query < p.queries; query += kWarpSize) {
+    const Statistics row = p.statistics[head_index * p.queries + query];
+    count += is_contested(row.shift, row.inverse_total);
+  }
+  count = __reduce_add_sync(kAllLanes, count);
+  return count > 0 && count <= kFewContestedInHead;
+}
+
 /// A block for each head of keys, and a warp for each kind of tally.
 __global__ void __launch_bounds__(kRepairThreads)
-    judge_kernel(int group, const Findings findings, const Repairs repairs) {
+    judge_kernel(const __grid_constant__ Problem p, const Findings findings,
+                 const Repairs repairs) {
   cudaGridDependencySynchronize();
   cudaTriggerProgrammaticLaunchCompletion();
   const int warp = threadIdx.x / kWarpSize;
   bool refused = false;
+  const int64_t first_head = int64_t{blockIdx.x} * p.group;
   if (warp < 2) {
-    for (int i = 0; i < group; ++i)
-      refused |= refuses(warp == 0 ? findings.of_queries : findings.of_scores,
-                         int64_t{blockIdx.x} * group + i);
+    for (int i = 0; i < p.group; ++i)
+      refused |= refuses(warp == 0 ? findings.of_queries : findings.of_scores, first_head + i);
   } else if (findings.gradients.key.data) {
     refused = refuses(warp == 2 ? findings.of_keys : findings.of_values, blockIdx.x);
   }
+  for (int i = warp; i < p.group; i += kRepairWarps)
+    refused |= has_few_contested(p, first_head + i);
   refused = __syncthreads_or(refused);
   if (threadIdx.x == 0) repairs.refused[blockIdx.x] = refused;
 }

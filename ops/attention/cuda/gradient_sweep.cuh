@@ -211,7 +211,7 @@ class GradientSweep {
       GradientSweep self(sweep, job, stage);
       for (stage = stage.next(); stage.has(Content::kStreamed); stage = stage.next()) {
         if (!stage.asks(duty::kSkip)) self.take(stage);
-        stage.release();
+        kHoldsQueries ? stage.release() : stage.release_after_loads();  // Of the notes.
       }
       self.finish(sweep, job, findings);
     }

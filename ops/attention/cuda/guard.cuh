@@ -35,8 +35,20 @@ __device__ inline float harm_of(float unit, float other_unit, int terms) {
 /// An error in a score is a relative error in its weight. The witness is the row's shift,
 /// which is about its top score.
 __device__ inline bool refuses_scores(float harm, float shift) {
-  return !(harm < kHarmAllowed * fmaxf(1, fabsf(shift)));
+  return !(harm < kHarmAllowed * (2 + fabsf(shift)));
 }
+
+/// Scores this large are rounded so coarsely that most rows have a single weight of 1, and all the
+/// error is in the few that are *contested*. Its size is then a matter of luck, for us and for
+/// stock, and only FP64 is sure to stay within a multiple of stock's. Far larger shifts come from
+/// masks.
+__device__ inline bool is_contested(float shift, float inverse_total) {
+  return fabsf(shift) > 0x1p10F && fabsf(shift) < 0x1p24F && inverse_total < 1 - 0x1p-14F;
+}
+
+/// With more contested rows than this, in a warp or in a head, the luck evens out.
+inline constexpr int kFewContestedInWarp = 2;
+inline constexpr int kFewContestedInHead = 48;
 
 /// The witness is the largest element in the row's result. One channel may outweigh all others and
 /// cancel by chance, so a row may also lean on the largest in the warp's rows, up to a point.

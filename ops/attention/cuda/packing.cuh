@@ -6,14 +6,10 @@
 
 #include "ops/attention/cuda/converter.cuh"
 
-#ifndef V_REUSE
-#define V_REUSE 10
-#endif
-
 namespace hotops::ops::attention::cuda {
 
 /// The pass over memory pays for itself once so many blocks stream each tile.
-inline constexpr int kReadsWorthPacking = V_REUSE;
+inline constexpr int kReadsWorthPacking = 14;
 
 /// The scratch for a sweep's packed stages, or 0 if it has none.
 inline int64_t packed_bytes(const Problem& p, bool holds_queries) {

@@ -41,8 +41,8 @@ class Stage {
   __device__ uint32_t tile(int which) const { return shared().tile_address(turn_, which); }
   __device__ uint32_t parking() const { return shared().parking_address(warpgroup()); }
 
-  __device__ void release() const { shared().ring.release(turn_); }
-  __device__ void release_after_loads() const { shared().ring.release_after_loads(turn_); }
+  __device__ void release() const { shared().ring.release_for_threads(turn_); }
+  __device__ void release_after_loads() const { shared().ring.release_by_thread(turn_); }
 
   __device__ int warpgroup() const { return warpgroup_; }
 
@@ -74,8 +74,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     sweep_kernel(const __grid_constant__ Sweep sweep, const __grid_constant__ Extra extra) {
   using S = typename Consumer::S;
   if (threadIdx.x == 0) {
-    constexpr int kWarps = sm90::kWarpgroupSize / kWarpSize;
-    Shared<S>::get().ring.initialize(kWarps, 2 * kWarps);
+    Shared<S>::get().ring.initialize(sm90::kWarpgroupSize, 2 * sm90::kWarpgroupSize);
     ptx::fence_proxy_async(ptx::space_shared);
   }
   __syncthreads();

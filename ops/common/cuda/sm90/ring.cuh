@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/common/cuda/sm90/ptx.cuh"
+#include "ops/common/cuda/warp.cuh"
 
 namespace hotops::ops::sm90 {
 
@@ -76,18 +77,17 @@ class Ring {
     ptx::mbarrier_arrive(&empty_[stage(turn)]);
   }
 
+  /// Counts for all of the warp's threads, where only the tensor cores have read the stage.
+  __device__ void release_for_threads(uint32_t turn) {
+    __syncwarp();
+    if (ptx::get_sreg_laneid() == 0) ptx::mbarrier_arrive(&empty_[stage(turn)], kWarpSize);
+  }
+
  protected:
   __device__ static uint32_t lap(uint32_t turn) { return turn / kStages % 2; }
 
   template <bool kDozes = false>
   __device__ static void wait(uint64_t* barrier, uint32_t parity) {
-#ifdef V_HINT
-    if constexpr (kDozes) {
-      while (!ptx::mbarrier_try_wait_parity(barrier, parity, 10000)) {
-      }
-      return;
-    }
-#endif
     while (!ptx::mbarrier_try_wait_parity(barrier, parity)) {
       if constexpr (kDozes) __nanosleep(128);
     }
@@ -103,16 +103,16 @@ class Ring {
 template <int kStages>
 class ConvertingRing : public Ring<kStages> {
  public:
-  __device__ void initialize(uint32_t converting_warps, uint32_t releases) {
-    Ring<kStages>::initialize(releases);
-    for (uint64_t& barrier : converted_) ptx::mbarrier_init(&barrier, converting_warps);
+  /// Both sides are counted by threads.
+  __device__ void initialize(uint32_t converting_threads, uint32_t emptying_threads) {
+    Ring<kStages>::initialize(emptying_threads);
+    for (uint64_t& barrier : converted_) ptx::mbarrier_init(&barrier, converting_threads);
   }
 
-  /// For a whole warp. The tensor cores will see what it has written.
+  /// The tensor cores will see what this thread has written.
   __device__ void pass_on(uint32_t turn) {
     ptx::fence_proxy_async(ptx::space_shared);
-    __syncwarp();
-    if (ptx::get_sreg_laneid() == 0) ptx::mbarrier_arrive(&converted_[this->stage(turn)]);
+    ptx::mbarrier_arrive(&converted_[this->stage(turn)]);
   }
 
   __device__ void await_converted(uint32_t turn) {

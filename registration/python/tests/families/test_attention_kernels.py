@@ -83,6 +83,29 @@ def test_single_rows(queries, keys):
     assert_within_bound(inputs(queries, keys))
 
 
+@pytest.mark.parametrize("mask", ["none", "causal", "padding", "bias"])
+@pytest.mark.parametrize("group", [3, 12])
+def test_single_queries_of_a_group_share_their_keys(mask, group):
+    tensors = inputs(1, 333, batch=3, count=12, group=group)
+    masks = {
+        "padding": [torch.arange(333).lt(torch.tensor([5, 200, 333]).view(3, 1, 1, 1)).cuda()],
+        "bias": [torch.randn(3, 12, 1, 333, device="cuda")],
+    }
+    options = {"is_causal": mask == "causal", "enable_gqa": True}
+    tensors += masks.get(mask, [])
+    with taking("attention/hopper"):
+        result = ours(*tensors, **options)
+    exact = math_attention(
+        *(x.double() if x.is_floating_point() else x for x in tensors), **options
+    )
+    assert accuracy.head_errors(result, exact).max() <= 1e-6
+
+
+@pytest.mark.parametrize("family", ["a channel of q times 10^4", "a channel of k times 10^4"])
+def test_huge_scores_are_within_the_bound_in_each_of_many_heads(family):
+    assert_within_bound(accuracy.FAMILIES[family](*inputs(300, 300, 128, batch=8, count=16)))
+
+
 @pytest.mark.parametrize("size", [32, 64, 96, 128])
 @pytest.mark.parametrize("causal", [False, True])
 def test_more_jobs_than_blocks(size, causal):
@@ -93,7 +116,7 @@ def test_more_jobs_than_blocks(size, causal):
 @pytest.mark.parametrize("size", [32, 64, 96, 128])
 @pytest.mark.parametrize("causal", [False, True])
 def test_operands_that_are_converted_ahead(size, causal):
-    tensors = inputs(2700, 2600, size, count=4, group=2)
+    tensors = inputs(3700, 3600, size, batch=1, count=4, group=2)
     options = {"is_causal": causal, "enable_gqa": True}
     assert measure.scratch_bytes(lambda: ours(*tensors, **options)) > 2 * tensors[1].nbytes
     assert_right_without_repair(tensors, **options)
@@ -187,7 +210,8 @@ def test_a_gradient_graded_against_the_values():
     grades = torch.linspace(-20, 20, 64, device="cuda").exp2()
     assert_within_bound([q, k, v * grades])
     shares = shares_of_bound(lambda q, k, v: ours(q, k, v * grades) / grades, [q, k, v])
-    assert max(shares.values()) <= 1, shares
+    # The result's bound is for its norm before the division.
+    assert max(shares[name] for name in ("dq", "dk", "dv")) <= 1, shares
 
 
 def test_zeros_that_meet_huge_numbers():
