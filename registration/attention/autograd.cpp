@@ -89,6 +89,12 @@ struct ValveFormulas final : ReverseFormulas {
   }
 };
 
+/// cuDNN's backward pass goes wrong when calls of one shape differ in the gradient's strides.
+Tensor for_stock(const Tensor& grad, const Arguments& a) {
+  if (!grad.is_cuda() || grad.itemsize() != 2 || at::isTensorSubclassLike(grad)) return grad;
+  return ops::attention::as_result(grad, a, ops::attention::result_layout(a)->order);
+}
+
 /// The fifth input is stock's result.
 struct BypassFormulas final : ReverseFormulas {
   using ReverseFormulas::ReverseFormulas;
@@ -103,10 +109,11 @@ struct BypassFormulas final : ReverseFormulas {
   bool reads_input(size_t input, Wanted /*wanted*/) const override { return input < 4; }
 
   Tensors gradients(TensorList grads, const Saved& saved, Wanted wanted) const override {
-    if (!c10::GradMode::is_enabled()) return {Tensor(), Tensor(), Tensor(), Tensor(), grads[0]};
+    const Tensor grad = for_stock(grads[0], arguments(saved));
+    if (!c10::GradMode::is_enabled()) return {Tensor(), Tensor(), Tensor(), Tensor(), grad};
     const auto all =
         steps::gradients(grads[0], arguments(saved), {wanted[0], wanted[1], wanted[2], wanted[3]});
-    return {all[0], all[1], all[2], all[3], grads[0].detach()};
+    return {all[0], all[1], all[2], all[3], grad.detach()};
   }
 };
 
