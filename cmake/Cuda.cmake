@@ -1,7 +1,7 @@
 # Decides whether the CUDA kernels are built, and for which GPUs.
 #
 #   HOTOPS_WITH_CUDA     the scan and gate kernels are built
-#   HOTOPS_WITH_HOPPER   the matmul kernels are built too
+#   HOTOPS_WITH_HOPPER   the matmul and attention kernels are built too
 
 set(HOTOPS_WITH_CUDA OFF)
 set(HOTOPS_WITH_HOPPER OFF)

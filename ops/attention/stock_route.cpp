@@ -103,8 +103,8 @@ at::Tensor attention_on_stock(const Arguments& arguments, double dropout) {
   Inputs inputs(arguments);
   inputs.make_scale_positive();
   // Another kernel would drop other weights, and few scores are quicker to store.
-  if (dropout == 0 && !TORCH_GUARD_OR_FALSE(arguments.key.sym_size(-2).sym_le(kFewKeys)))
-    inputs.repeat_unfused_heads();
+  const std::optional<int64_t> keys = arguments.key.sym_size(-2).maybe_as_int();
+  if (dropout == 0 && (!keys || *keys > kFewKeys)) inputs.repeat_unfused_heads();
   const Arguments a = inputs.get();
   return stock::attention(a.query, a.key, a.value, or_absent(a.mask), dropout, a.is_causal, a.scale,
                           a.enable_gqa);

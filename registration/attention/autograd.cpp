@@ -89,12 +89,6 @@ struct ValveFormulas final : ReverseFormulas {
   }
 };
 
-/// cuDNN's backward pass goes wrong when calls of one shape differ in the gradient's strides.
-Tensor for_stock(const Tensor& grad, const Arguments& a) {
-  if (!grad.is_cuda() || grad.itemsize() != 2 || at::isTensorSubclassLike(grad)) return grad;
-  return ops::attention::as_result(grad, a, ops::attention::result_layout(a)->order);
-}
-
 /// The fifth input is stock's result.
 struct BypassFormulas final : ReverseFormulas {
   using ReverseFormulas::ReverseFormulas;
@@ -109,12 +103,25 @@ struct BypassFormulas final : ReverseFormulas {
   bool reads_input(size_t input, Wanted /*wanted*/) const override { return input < 4; }
 
   Tensors gradients(TensorList grads, const Saved& saved, Wanted wanted) const override {
-    const Tensor grad = for_stock(grads[0], arguments(saved));
+    const Tensor grad = laid_out_as_first(grads[0]);
     if (!c10::GradMode::is_enabled()) return {Tensor(), Tensor(), Tensor(), Tensor(), grad};
     const auto all =
         steps::gradients(grads[0], arguments(saved), {wanted[0], wanted[1], wanted[2], wanted[3]});
     return {all[0], all[1], all[2], all[3], grad.detach()};
   }
+
+ private:
+  /// A second derivative runs stock's node twice, and cuDNN keeps the strides of the first gradient
+  /// that it sees for a shape.
+  Tensor laid_out_as_first(const Tensor& grad) const {
+    if (!grad.is_cuda() || grad.itemsize() != 2 || at::isTensorSubclassLike(grad)) return grad;
+    if (first_strides_.empty() && grad.is_non_overlapping_and_dense())
+      first_strides_ = grad.strides().vec();
+    if (first_strides_.empty() || grad.strides() == first_strides_) return grad;
+    return grad.new_empty_strided(grad.sizes(), first_strides_).copy_(grad);
+  }
+
+  mutable std::vector<int64_t> first_strides_;
 };
 
 /// `detach` shares the version counter, so that changing a saved tensor in place is still noticed.

@@ -136,9 +136,9 @@ class RunningSoftmax {
         p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = statistics[h];
       const float harm = harm_of(units_[h], 1, kTileRows);
       // A NaN that came in with the inputs is the right result, and leaves the harm finite.
-      const bool is_refused =
-          !(harm < INFINITY) || refuses_sum(harm * inverse_total, largest[h], nearby) ||
-          (contested <= kFewContestedInWarp && is_contested(shift, inverse_total));
+      const bool is_refused = !(harm < INFINITY) ||
+                              refuses_sum(harm * inverse_total, largest[h], nearby) ||
+                              (are_few(contested, kWarpRows) && is_contested(shift, inverse_total));
       refused |= (refuses_scores(score_harm, shift) ? 3 : is_refused) << 2 * h;
     }
     if (!__any_sync(kAllLanes, refused != 0)) return;

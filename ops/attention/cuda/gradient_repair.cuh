@@ -44,7 +44,7 @@ __device__ inline bool has_few_contested(const Problem& p, int64_t head_index) {
     count += is_contested(row.shift, row.inverse_total);
   }
   count = __reduce_add_sync(kAllLanes, count);
-  return count > 0 && count <= kFewContestedInHead;
+  return count > 0 && are_few(count, p.queries);
 }
 
 /// A block for each head of keys, and a warp for each kind of tally.

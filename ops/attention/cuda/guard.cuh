@@ -46,9 +46,11 @@ __device__ inline bool is_contested(float shift, float inverse_total) {
   return fabsf(shift) > 0x1p10F && fabsf(shift) < 0x1p24F && inverse_total < 1 - 0x1p-14F;
 }
 
-/// With more contested rows than this, in a warp or in a head, the luck evens out.
-inline constexpr int kFewContestedInWarp = 2;
-inline constexpr int kFewContestedInHead = 48;
+/// The luck evens out where most rows are contested, as under a large offset that all keys share.
+__device__ inline bool are_few(int contested, int rows) {
+  constexpr int kFewest = 12;
+  return contested < kFewest || contested < rows / 2;
+}
 
 /// The witness is the largest element in the row's result. One channel may outweigh all others and
 /// cancel by chance, so a row may also lean on the largest in the warp's rows, up to a point.

@@ -41,7 +41,7 @@ class Stage {
   __device__ uint32_t tile(int which) const { return shared().tile_address(turn_, which); }
   __device__ uint32_t parking() const { return shared().parking_address(warpgroup()); }
 
-  __device__ void release() const { shared().ring.release_for_threads(turn_); }
+  __device__ void release() const { shared().ring.release_used_by_thread(turn_); }
   __device__ void release_after_loads() const { shared().ring.release_by_thread(turn_); }
 
   __device__ int warpgroup() const { return warpgroup_; }

@@ -4,7 +4,6 @@
 #include <cstdint>
 
 #include "ops/common/cuda/sm90/ptx.cuh"
-#include "ops/common/cuda/warp.cuh"
 
 namespace hotops::ops::sm90 {
 
@@ -77,10 +76,9 @@ class Ring {
     ptx::mbarrier_arrive(&empty_[stage(turn)]);
   }
 
-  /// Counts for all of the warp's threads, where only the tensor cores have read the stage.
-  __device__ void release_for_threads(uint32_t turn) {
-    __syncwarp();
-    if (ptx::get_sreg_laneid() == 0) ptx::mbarrier_arrive(&empty_[stage(turn)], kWarpSize);
+  /// As `release_by_thread`, for a thread that has used up all that it loaded.
+  __device__ void release_used_by_thread(uint32_t turn) {
+    ptx::mbarrier_arrive(&empty_[stage(turn)]);
   }
 
  protected:

@@ -129,6 +129,13 @@ def has_the_layout_of_stock(query, enable_gqa):
     return query.stride(-1) > 1 or query.shape[-1] == 1 or query.stride().count(1) < 2
 
 
+def without_cudnn():
+    """Stock takes it for 16-bit inputs, and it gives no zeros for a row that is masked whole."""
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )
+
+
 def check_random(call, specs, random, device):
     inputs = inputs_for_stock(specs, device)
     if has_the_layout_of_stock(inputs[0], call.options["enable_gqa"]):
@@ -137,7 +144,7 @@ def check_random(call, specs, random, device):
     elif stock_refuses(call, inputs):
         return
     inputs = inputs_for_us(call, specs, inputs)
-    with taking(kernel_route(inputs)):
+    with taking(kernel_route(inputs)), without_cudnn():
         result = call.ours(*inputs)
     if inputs[0].is_floating_point():
         assert_close_in_norm(result, in_float64(*inputs, **call.options), inputs[0].dtype)
@@ -160,7 +167,7 @@ def check_random_gradients(call, specs, random, device):
     exact = in_float64(*wide, **call.options)
     grad = random.spec(tuple(exact.shape), inputs[0].dtype)
     (grad,) = inputs_for_stock([grad], device)
-    with taking(None if 3 in wanted else kernel_route(inputs)):
+    with taking(None if 3 in wanted else kernel_route(inputs)), without_cudnn():
         ours = torch.autograd.grad(call.ours(*inputs), leaves, grad)
     expected = torch.autograd.grad(exact, [wide[i] for i in wanted], grad.double())
     for actual, leaf, wide_gradient in zip(ours, leaves, expected, strict=True):
