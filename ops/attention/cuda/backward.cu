@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kTileRows* kThreadsPerQuery)
 /// Shares out the scratch. With no memory, it only counts.
 class Scratch {
  public:
-  Scratch(const Problem& p, void* memory) : memory_(reinterpret_cast<uintptr_t>(memory)) {
+  Scratch(const Problem& p, void* memory) : memory_(static_cast<char*>(memory)) {
     const int64_t heads = int64_t{p.batches} * p.heads;
     packed = take<char>(std::max(packed_bytes(p, true), packed_bytes(p, false)));
     summary = MaskSummary(p, take<uint8_t>(MaskSummary(p, nullptr).bytes()));
@@ -70,7 +70,7 @@ class Scratch {
  private:
   template <class T>
   T* take(int64_t count) {
-    auto* const first = reinterpret_cast<T*>(memory_ + bytes);
+    auto* const first = memory_ ? reinterpret_cast<T*>(memory_ + bytes) : nullptr;
     bytes += round_up(count * sizeof(T), alignof(Tally));
     return first;
   }
@@ -80,7 +80,7 @@ class Scratch {
     return {take<Tally>(heads * per_head), per_head};
   }
 
-  uintptr_t memory_;
+  char* memory_;
 };
 
 template <int kSize>

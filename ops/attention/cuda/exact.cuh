@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "ops/attention/cuda/tile.cuh"
 #include "ops/common/cuda/sm90/wgmma.cuh"
@@ -12,6 +13,7 @@
 namespace hotops::ops::attention::cuda::exact {
 
 inline constexpr int kRows = 8;
+inline constexpr double kRuledOut = -std::numeric_limits<double>::infinity();
 
 __device__ inline int lane_row() { return threadIdx.x % kWarpSize / 4; }
 
@@ -99,10 +101,10 @@ class Sums {
 /// -inf for a query or key that does not exist.
 __device__ inline double score_of(const Problem& p, int batch, int head, int query, int key,
                                   double dot) {
-  if (query >= p.queries || key >= p.keys || (p.causal && key > query)) return -INFINITY;
+  if (query >= p.queries || key >= p.keys || (p.causal && key > query)) return kRuledOut;
   const double score = dot * p.scale;
   if (!p.mask.data) return score;
-  if (p.mask.is_bool) return *p.mask.at<uint8_t>(batch, head, query, key) ? score : -INFINITY;
+  if (p.mask.is_bool) return *p.mask.at<uint8_t>(batch, head, query, key) ? score : kRuledOut;
   return score + *p.mask.at<float>(batch, head, query, key);
 }
 

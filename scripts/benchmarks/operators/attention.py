@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import measure
 from ..measure import Row, Table
-from .attention_accuracy import backward_call, heads, math_attention
+from .attention_accuracy import backward_call, contenders, heads, math_attention
 
 
 def _triangle(case: "Case") -> Tensor:
@@ -122,9 +122,8 @@ def _row(case: Case) -> Row:
 
 def _with_backward(case: Case) -> Row:
     row = _row(case)
-    functions = {"ours": torch.ops.hotops.attention, "stock": F.scaled_dot_product_attention}
     inputs, options = case.inputs(), case.options()
-    calls = {name: backward_call(f, *inputs, **options) for name, f in functions.items()}
+    calls = {name: backward_call(f, *inputs, **options) for name, f in contenders().items()}
     ms = measure.time_calls(calls, "cuda")
     row.notes |= {"backward ms": ms["ours"], "backward speed-up": ms["stock"] / ms["ours"]}
     return row
@@ -150,9 +149,8 @@ def sweep() -> Iterator[Row]:
 def from_python() -> Iterator[Row]:
     """Calls so small that the host's time is all that counts."""
     for case in (Case(1, 12, 1, 128, 64), Case(1, 12, 128, 128, 64, "padding")):
-        functions = {"ours": torch.ops.hotops.attention, "stock": F.scaled_dot_product_attention}
         inputs = case.inputs()
-        calls = {name: functools.partial(f, *inputs) for name, f in functions.items()}
+        calls = {name: functools.partial(f, *inputs) for name, f in contenders().items()}
         error = measure.relative_error(calls["ours"](), calls["stock"]())
         yield Row(f"{case} from Python", "", error, measure.time_from_python(calls))
 

@@ -56,6 +56,10 @@ def math_attention(*inputs: Tensor | None, **options: Any) -> Tensor:
         return F.scaled_dot_product_attention(*inputs, **options)  # type: ignore[arg-type]
 
 
+def contenders() -> dict[str, Callable[..., Tensor]]:
+    return {"ours": torch.ops.hotops.attention, "stock": F.scaled_dot_product_attention}
+
+
 def with_gradients(
     attention: Callable[..., Tensor],
     inputs: Sequence[Tensor],
@@ -104,11 +108,10 @@ def backward_call(attention: Callable[..., Tensor], *inputs: Any, **options: Any
 
 def families() -> Iterator[Row]:
     """4 x 8 x 1024 x 64. Errors are those of the worst head."""
-    ours, stock = torch.ops.hotops.attention, F.scaled_dot_product_attention
+    calls = contenders()
     for name, family in FAMILIES.items():
         inputs = family(*(heads(4, 8, 1024, 64) for _ in range(3)))
-        found = errors(ours, inputs)
-        calls = {"ours": ours, "stock": stock}
+        found = errors(calls["ours"], inputs)
         forward = {who: functools.partial(call, *inputs) for who, call in calls.items()}
         backward = {who: backward_call(call, *inputs) for who, call in calls.items()}
         backward_ms = measure.time_calls(backward, "cuda")
