@@ -223,7 +223,7 @@ def test_fake_tensors_get_the_layouts_of_real_ones(device):
     for_all(FAMILY.operators[0], 200, check, dtypes=FLOATS)
 
 
-@pytest.mark.parametrize("backends", itertools.product(["ours", "fused", "math"], repeat=2))
+@pytest.mark.parametrize("backends", list(itertools.product(["ours", "fused", "math"], repeat=2)))
 @pytest.mark.parametrize("groups", [4, 2])
 def test_any_route_takes_the_statistics_of_any_other(backends, groups, device, monkeypatch):
     def using(backend):
