@@ -113,6 +113,7 @@ class RunningSoftmax {
     Statistics statistics[2];
     float largest[2];
     int contested = 0;
+    bool has_huge = false;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float total = row_sum(totals_[h]);
@@ -120,8 +121,9 @@ class RunningSoftmax {
       largest[h] = largest_magnitude(sums, h) * statistics[h].inverse_total;
       if (job.row(h) >= p.queries) largest[h] = 0;
       const bool counts = own_column() == 0 && job.row(h) < p.queries;
-      contested += __popc(__ballot_sync(
-          kAllLanes, counts && is_contested(statistics[h].shift, statistics[h].inverse_total)));
+      contested +=
+          __popc(__ballot_sync(kAllLanes, counts && is_contested(statistics[h].inverse_total)));
+      has_huge |= __any_sync(kAllLanes, counts && is_huge(statistics[h].shift));
     }
     const float nearby = warp_max(fmaxf(fmaxf(largest[0], largest[1]), 0));
 
@@ -136,9 +138,9 @@ class RunningSoftmax {
         p.statistics[p.head_index(job.batch, job.head) * p.queries + job.row(h)] = statistics[h];
       const float harm = harm_of(units_[h], 1, kTileRows);
       // A NaN that came in with the inputs is the right result, and leaves the harm finite.
-      const bool is_refused = !(harm < INFINITY) ||
-                              refuses_sum(harm * inverse_total, largest[h], nearby) ||
-                              (are_few(contested, kWarpRows) && is_contested(shift, inverse_total));
+      const bool is_refused =
+          !(harm < INFINITY) || refuses_sum(harm * inverse_total, largest[h], nearby) ||
+          (has_huge && are_few(contested, kWarpRows) && is_contested(inverse_total));
       refused |= (refuses_scores(score_harm, shift) ? 3 : is_refused) << 2 * h;
     }
     if (!__any_sync(kAllLanes, refused != 0)) return;

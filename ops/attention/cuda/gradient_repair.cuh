@@ -38,13 +38,15 @@ __device__ inline bool refuses(const Tallies& tallies, int64_t head_index) {
 /// For a whole warp.
 __device__ inline bool has_few_contested(const Problem& p, int64_t head_index) {
   int count = 0;
+  bool has_huge = false;
 #pragma unroll 8
   for (int query = threadIdx.x % kWarpSize; query < p.queries; query += kWarpSize) {
     const Statistics row = p.statistics[head_index * p.queries + query];
-    count += is_contested(row.shift, row.inverse_total);
+    count += is_contested(row.inverse_total);
+    has_huge |= is_huge(row.shift);
   }
   count = __reduce_add_sync(kAllLanes, count);
-  return count > 0 && are_few(count, p.queries);
+  return __any_sync(kAllLanes, has_huge) && count > 0 && are_few(count, p.queries);
 }
 
 /// A block for each head of keys, and a warp for each kind of tally.

@@ -38,12 +38,15 @@ __device__ inline bool refuses_scores(float harm, float shift) {
   return !(harm < kHarmAllowed * (2 + fabsf(shift)));
 }
 
-/// Scores this large are rounded so coarsely that most rows have a single weight of 1, and all the
-/// error is in the few that are *contested*. Its size is then a matter of luck, for us and for
-/// stock, and only FP64 is sure to stay within a multiple of stock's. Far larger shifts come from
-/// masks.
-__device__ inline bool is_contested(float shift, float inverse_total) {
-  return fabsf(shift) > 0x1p10F && fabsf(shift) < 0x1p24F && inverse_total < 1 - 0x1p-14F;
+/// Among huge scores most rows have a single weight of 1, and all the error is in the few that are
+/// *contested*. Its size is then a matter of luck, for us and for stock, and only FP64 is sure to
+/// stay within a multiple of stock's. Far larger shifts come from masks.
+__device__ inline bool is_huge(float shift) {
+  return fabsf(shift) > 0x1p10F && fabsf(shift) < 0x1p24F;
+}
+
+__device__ inline bool is_contested(float inverse_total) {
+  return inverse_total > 0 && inverse_total < 1 - 0x1p-14F;
 }
 
 /// The luck evens out where most rows are contested, as under a large offset that all keys share.
