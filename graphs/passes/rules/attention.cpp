@@ -65,8 +65,8 @@ Pattern repeated(std::string_view name, std::string_view shape) {
 
 /// A call of `kind` on repeated keys and values, with these further inputs.
 Pattern on_repeated_heads(Symbol kind, std::vector<Pattern> others) {
-  others.insert(others.begin(),
-                {any(), repeated("key", "key_shape"), repeated("value", "value_shape")});
+  others.insert(others.begin(), {saved_for_backward(any()), repeated("key", "key_shape"),
+                                 repeated("value", "value_shape")});
   return op(kind, std::move(others));
 }
 
@@ -94,17 +94,18 @@ Value* build_grouped_steps(const Match& match) {
 }
 
 std::vector<Rule> rules() {
-  // Ours saves a bool mask itself for the backward pass, and stock a float one made from it.
-  const Pattern mask = saved_for_backward(any());
+  // Ours saves the very inputs for the backward pass. Stock may save scaled or converted copies.
+  const Pattern saved = saved_for_backward(any());
   // TorchScript takes no custom operator for random, and would merge two equal calls that drop.
-  const std::vector<Pattern> options = {mask, no_dropout(), any(), any(), constant(false)};
+  const std::vector<Pattern> options = {saved, no_dropout(), any(), any(), constant(false)};
   return {
       // Before the plain call, whose branch for training would part it from its repeats.
       {"repeated heads before an attention",
        either({on_repeated_heads(kStock, options), on_repeated_heads(kAttention, options)}),
        build_grouped},
       {"scaled_dot_product_attention",
-       op(kStock, {any(), any(), any(), mask, no_dropout(), any(), any(), any()}), build_attention},
+       op(kStock, {saved, saved, saved, saved, no_dropout(), any(), any(), any()}),
+       build_attention},
       {"written-out attention", is_written_out, build_stepwise},
       {"a size of repeated heads", is_known_size, build_known_size},
       {"repeated heads before a written-out attention",

@@ -89,6 +89,15 @@ TEST(AttentionPass, RewritesOneCall) {
   });
 }
 
+TEST(AttentionPass, ACallWhoseInputIsOverwrittenLaterStaysStocks) {
+  const auto overwriting = [](const std::string& arguments) {
+    return RewriteCase{
+        "t = -x\nr = torch.scaled_dot_product_attention(" + arguments + ")\nreturn r, t.zero_()",
+        ""};
+  };
+  expect_rewrites({overwriting("t, y, y"), overwriting("y, t, y"), overwriting("y, y, t")});
+}
+
 TEST(AttentionPass, ACallThatDropsStaysStocks) {
   expect_rewrites({{"return torch.scaled_dot_product_attention(x, y, y, None, 1.0)", ""}});
 
