@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ops/attention/cuda/stages.cuh"
+#include "ops/common/cuda/prefetch.cuh"
 
 namespace hotops::ops::attention::cuda {
 
@@ -128,7 +129,7 @@ class Loader {
 #pragma unroll 1
     for (int query = first_query + lane() / kLinesAcross; query < end;
          query += kWarpSize / kLinesAcross) {
-      sm90::prefetch_to_l2(p.mask.at<float>(batch_, query_head, query, key));
+      prefetch_to_l2(p.mask.at<float>(batch_, query_head, query, key));
     }
   }
 

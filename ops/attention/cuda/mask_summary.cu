@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "ops/common/cuda/prefetch.cuh"
 #include "ops/common/cuda/sm90/launch.cuh"
 #include "ops/common/cuda/sm90/ptx.cuh"
 #include "ops/common/cuda/warp.cuh"
@@ -53,7 +54,7 @@ struct Strip {
     for (int row = threadIdx.x % kWarpSize; row < rows; row += kWarpSize) {
       for (int key = key_tile * kTileRows; key < min(keys, (key_tile + 1) * kTileRows);
            key += 128 / sizeof(T))
-        sm90::prefetch_to_l2(first + row * query_stride + key * key_stride);
+        prefetch_to_l2(first + row * query_stride + key * key_stride);
     }
   }
 

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace hotops::ops {
+
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+}  // namespace hotops::ops
