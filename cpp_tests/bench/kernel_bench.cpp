@@ -88,17 +88,18 @@ void time_matmul(const Gpu& gpu, const std::vector<int64_t>& sizes) {
   const int64_t m = sizes[1];
   const int64_t k = sizes[2];
   const int64_t n = sizes[3];
-  const matmul::Problem problem{.m = m,
-                                .n = n,
-                                .k = k,
-                                .batch = {.inner = batch},
-                                .a = {{random_floats(batch * m * k), k, 1}, 0, m * k},
-                                .b = {{random_floats(batch * k * n), n, 1}, 0, k * n},
-                                .c = {static_cast<float*>(allocate(batch * m * n * 4)), n, 1}};
+  const matmul::Problem problem{
+      .m = m,
+      .n = n,
+      .k = k,
+      .batch = {.inner = batch},
+      .a = {{random_floats(batch * m * k), k, 1}, 0, m * k},
+      .b = {{random_floats(batch * k * n), n, 1}, 0, k * n},
+      .parts = {{{.c = {static_cast<float*>(allocate(batch * m * n * 4)), n, 1}}}}};
   const auto plan =
       sizes.size() == 6
           ? split::lay_out(problem.shape(), gpu, static_cast<int>(sizes[4]), sizes[5])
-          : split::best_plan(problem.shape(), gpu, 2 * (problem.a_bytes() + problem.b_bytes()));
+          : split::best_plan(problem.shape(), gpu, {2 * (problem.a_bytes() + problem.b_bytes())});
   if (!plan || !problem.a.tma_reads_by_rows(k)) {
     std::fputs("kernel_bench: no plan packs b and reads a in place at these sizes\n", stderr);
     std::exit(1);

@@ -1,11 +1,15 @@
 #include "ops/matmul/hopper.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
 
 #include "ops/common/device.h"
 #include "ops/common/integers.h"
 #include "ops/common/route.h"
+#include "ops/common/tensors.h"
 #if HOTOPS_WITH_HOPPER
 #include "ops/matmul/cuda/matmul.h"
 #endif
@@ -41,28 +45,42 @@ at::Tensor align_a(Problem& p, const at::Tensor& owner) {
 
 }  // namespace
 
+bool is_fp32_on(c10::Device device, const at::Tensor& tensor) {
+  return is_plain(tensor) && tensor.scalar_type() == c10::kFloat && tensor.device() == device;
+}
+
+bool holds_matrices(c10::Device device, const at::Tensor& tensor) {
+  return is_fp32_on(device, tensor) && tensor.dim() >= 2 && tensor.numel() > 0;
+}
+
+bool allows_tf32() {
+  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+         at::Float32Precision::TF32;
+}
+
 Layout layout_of(const at::Tensor& operand) {
   return {operand.const_data_ptr<float>(), c10::DimVector(operand.sizes()),
           c10::DimVector(operand.strides())};
 }
 
-at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
-                         Activation activation, const HopperRoute& route,
-                         [[maybe_unused]] void* own_scratch) {
-  HOTOPS_ROUTE(routes::kHopper);
+Call call_of(const at::Tensor& a, const at::Tensor& b, bool is_weight) {
+  Call call{layout_of(a), layout_of(b), gpu_of(a.device()), allows_tf32(), tensor_cores_setting()};
+  if (is_weight) {
+    std::ranges::reverse(call.b.sizes);
+    std::ranges::reverse(call.b.strides);
+  }
+  return call;
+}
+
+void launch(Problem problem, const at::Tensor& a, const at::Tensor& b,
+            [[maybe_unused]] const at::Tensor& result, const HopperRoute& route,
+            [[maybe_unused]] void* own_scratch) {
   TORCH_INTERNAL_ASSERT(gpu_of(a.device()).has_hopper_kernels);
   const c10::DeviceGuard on_device(a.device());
-  at::Tensor result = at::empty(*product_sizes(a.sizes(), b.sizes()), a.options());
   const at::Tensor left = gather(a, route.gathered_a);
   const at::Tensor right = gather(b, route.gathered_b);
-
-  Problem problem = route.problem;
   problem.a.first.data = left.const_data_ptr<float>();
   problem.b.first.data = right.const_data_ptr<float>();
-  problem.c = {result.mutable_data_ptr<float>(), problem.n, 1};
-  problem.activation = activation;
-  if (bias.defined())
-    problem.bias = {bias.const_data_ptr<float>(), 0, bias.numel() == 1 ? 0 : bias.stride(-1)};
   if (route.transposed) problem = problem.transposed();
   const at::Tensor aligned =
       route.copies_a ? align_a(problem, route.transposed ? right : left) : at::Tensor();
@@ -73,6 +91,19 @@ at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Ten
                             own_scratch ? own_scratch : scratch.get(), current_stream(a.device())),
                routes::kHopper);
 #endif
+}
+
+at::Tensor run_on_hopper(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                         Activation activation, const HopperRoute& route, void* own_scratch) {
+  HOTOPS_ROUTE(routes::kHopper);
+  at::Tensor result = at::empty(*product_sizes(a.sizes(), b.sizes()), a.options());
+  Problem problem = route.problem;
+  problem.activation = activation;
+  Part& part = problem.parts[0];
+  part.c = {result.mutable_data_ptr<float>(), problem.n, 1};
+  if (bias.defined())
+    part.bias = {bias.const_data_ptr<float>(), 0, bias.numel() == 1 ? 0 : bias.stride(-1)};
+  launch(problem, a, b, result, route, own_scratch);
   return result;
 }
 

@@ -1,6 +1,5 @@
 #include "ops/matmul/matmul.h"
 
-#include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 
 #include <limits>
@@ -16,14 +15,6 @@
 namespace hotops::ops::matmul {
 namespace {
 
-bool is_fp32_on(c10::Device device, const at::Tensor& tensor) {
-  return is_plain(tensor) && tensor.scalar_type() == c10::kFloat && tensor.device() == device;
-}
-
-bool holds_matrices(c10::Device device, const at::Tensor& tensor) {
-  return is_fp32_on(device, tensor) && tensor.dim() >= 2 && tensor.numel() > 0;
-}
-
 /// Whether adding the bias leaves the product's shape and dtype alone.
 bool adds_in_place(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b) {
   return is_fp32_on(a.device(), bias) &&
@@ -36,19 +27,15 @@ bool fuses(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b) {
          (adds_in_place(bias, a, b) && (bias.dim() == 0 || bias.numel() == bias.size(-1)));
 }
 
-bool allows_tf32() {
-  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-         at::Float32Precision::TF32;
-}
-
-std::variant<HopperRoute, StockReason> route_of(const at::Tensor& a, const at::Tensor& b) {
-  const Gpu& gpu = gpu_of(a.device());
-  if (!gpu.has_hopper_kernels) return reasons::kDevice;
+std::variant<HopperRoute, StockReason> route_of(const at::Tensor& a, const at::Tensor& b,
+                                                bool is_weight = false) {
+  if (!gpu_of(a.device()).has_hopper_kernels) return reasons::kDevice;
   if (!holds_matrices(a.device(), a) || !holds_matrices(a.device(), b) ||
-      !product_sizes(a.sizes(), b.sizes())) {
+      (is_weight && b.dim() > 2))
     return reasons::kInput;
-  }
-  return choose_route({layout_of(a), layout_of(b), gpu, allows_tf32(), tensor_cores_setting()});
+  const Call call = call_of(a, b, is_weight);
+  if (!product_sizes(call.a.sizes, call.b.sizes)) return reasons::kInput;
+  return choose_route(call);
 }
 
 bool is_below_infinity_on_cpu(const at::Tensor& x) {
@@ -84,20 +71,16 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias, Activation activation) {
-  StockReason reason = gpu_of(x.device()).has_hopper_kernels ? reasons::kInput : reasons::kDevice;
-  if (weight.is_cuda() && is_plain(weight) && weight.dim() == 2) {
+  const auto route = route_of(x, weight, /*is_weight=*/true);
+  const auto* hopper = std::get_if<HopperRoute>(&route);
+  if (hopper) {
     const at::Tensor b = weight.t();
     const at::Tensor addend = bias.value_or(at::Tensor());
-    const auto route = route_of(x, b);
-    if (const auto* hopper = std::get_if<HopperRoute>(&route)) {
-      // Whether stock takes any other bias depends on how it folds x.
-      if (!addend.defined() || (adds_in_place(addend, x, b) && (x.dim() == 2 || addend.dim() <= 1)))
-        return run_with_bias(x, b, addend, activation, *hopper);
-    } else {
-      reason = std::get<StockReason>(route);
-    }
+    // Whether stock takes any other bias depends on how it folds x.
+    if (!addend.defined() || (adds_in_place(addend, x, b) && (x.dim() == 2 || addend.dim() <= 1)))
+      return run_with_bias(x, b, addend, activation, *hopper);
   }
-  HOTOPS_STOCK_ROUTE(routes::kStock, reason);
+  HOTOPS_STOCK_ROUTE(routes::kStock, hopper ? reasons::kInput : std::get<StockReason>(route));
   return activate(stock::linear(x, weight, bias, Activation::kNone), activation);
 }
 

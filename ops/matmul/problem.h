@@ -1,9 +1,11 @@
 // A batch of FP32 matrix products as the planner and the kernels receive it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "ops/common/activation.h"
+#include "ops/split/seams.h"
 #include "ops/split/strided.h"
 
 namespace hotops::ops::matmul {
@@ -11,9 +13,15 @@ namespace hotops::ops::matmul {
 using split::Matrices;
 using split::Matrix;
 
-/// c = activation(a @ b + bias) for each product of a batch, with a of m x k, b of k x n, and no
-/// size zero. Each c is dense, by rows or by columns, and follows the one before. The bias may be
-/// null, and otherwise at least one of its strides is 0.
+/// What is particular to some of b's columns, or in a plain product to all.
+struct Part {
+  const float* b = nullptr;  ///< Its strides are those of the whole. Unused if it is the only part.
+  Matrix<const float> bias{};  ///< May be null, and otherwise at least one of its strides is 0.
+  Matrix<float> c{};
+};
+
+/// c = activation(a @ b + bias + residual) for each product of a batch, with a of m x k, b of k x
+/// n, and no size zero. Each c is dense, by rows or by columns, and follows the one before.
 struct Problem {
   int64_t m = 1;
   int64_t n = 1;
@@ -21,9 +29,12 @@ struct Problem {
   split::BatchSizes batch{};
   Matrices a{};
   Matrices b{};
-  Matrix<const float> bias{};
-  Matrix<float> c{};
+  std::array<Part, split::kMaxParts> parts{};
   Activation activation = Activation::kNone;
+  /// These two need a single product by rows, with n a multiple of 4. The residual may be null, and
+  /// is otherwise laid out and aligned as c is.
+  split::Seams seams{};
+  const float* residual = nullptr;
 
   constexpr split::Shape shape() const { return {m, n, k, batch, b.distinct(batch)}; }
 
@@ -31,11 +42,10 @@ struct Problem {
   constexpr double a_bytes() const { return bytes(a, m); }
   constexpr double b_bytes() const { return bytes(b, n); }
 
-  /// The same products, with the operands in each other's roles.
+  /// The same plain products, with the operands in each other's roles.
   constexpr Problem transposed() const {
-    return {
-        n,         m, k, batch, b.transposed(), a.transposed(), bias.transposed(), c.transposed(),
-        activation};
+    const Part part{.bias = parts[0].bias.transposed(), .c = parts[0].c.transposed()};
+    return {n, m, k, batch, b.transposed(), a.transposed(), {part}, activation};
   }
 
  private:

@@ -52,25 +52,26 @@ double aligned_copy_bytes(const Problem& p) {
 class Search {
  public:
   explicit Search(const Call& call)
-      : gpu_(call.gpu),
+      : call_(call),
         max_scratch_(2 * (bytes_of(call.a.sizes) + bytes_of(call.b.sizes)) +
                      (call.tensor_cores == TensorCores::kAlways ? kForcedScratch : 0)) {}
 
   /// Tries each operand of `route.problem` in each role.
   void consider(HopperRoute route) {
     const double gathered = bytes_of(route.gathered_a) + bytes_of(route.gathered_b);
+    route.problem.seams = call_.fused.value_or(split::Seams());
     for (const bool transposed : {false, true}) {
       const Problem p = transposed ? route.problem.transposed() : route.problem;
-      // The larger operand is never packed if it can be read where it lies.
-      if (p.b_bytes() > p.a_bytes() && streams_in_place(p.transposed())) continue;
+      if (!allows(p, transposed)) continue;
       route.transposed = transposed;
       route.copies_a = !streams_in_place(p);
       const double copied = gathered + (route.copies_a ? aligned_copy_bytes(p) : 0);
-      const auto plan = split::best_plan(p.shape(), gpu_, max_scratch_ - copied);
+      const auto plan =
+          split::best_plan(p.shape(), call_.gpu, {max_scratch_ - copied, !transposed, p.seams});
       if (!plan) continue;
       route.plan = *plan;
       route.microseconds = plan->microseconds + (route.copies_a ? kCopyLaunch : 0) +
-                           copied / (kCopyRate * gpu_.rates.relative_memory());
+                           copied / (kCopyRate * call_.gpu.rates.relative_memory());
       if (!best_ || route.microseconds < best_->microseconds) best_ = route;
     }
   }
@@ -78,7 +79,14 @@ class Search {
   const std::optional<HopperRoute>& best() const { return best_; }
 
  private:
-  const Gpu& gpu_;
+  bool allows(const Problem& p, bool transposed) const {
+    if (call_.fused && (transposed || p.batch.count() > 1)) return false;
+    if (call_.fused && call_.tensor_cores == TensorCores::kAlways) return true;
+    // The larger operand is never packed if it can be read where it lies.
+    return p.b_bytes() <= p.a_bytes() * p.seams.parts() || !streams_in_place(p.transposed());
+  }
+
+  const Call& call_;
   double max_scratch_;
   std::optional<HopperRoute> best_;
 };
@@ -126,9 +134,9 @@ std::variant<HopperRoute, StockReason> choose_route(const Call& call) {
 }
 
 HopperRoute fixed_route(const Problem& problem, const Gpu& gpu, bool transposed, int tile_columns,
-                        int64_t slices) {
+                        int64_t slices, int64_t whole_row_tiles) {
   const Problem p = transposed ? problem.transposed() : problem;
-  const split::Plan plan = split::lay_out(p.shape(), gpu, tile_columns, slices);
+  const split::Plan plan = split::lay_out(p.shape(), gpu, tile_columns, slices, whole_row_tiles);
   return {.problem = problem,
           .transposed = transposed,
           .copies_a = !streams_in_place(p),

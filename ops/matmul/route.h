@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 
 #include "ops/common/gpu.h"
@@ -23,6 +24,8 @@ struct Call {
   Gpu gpu;
   bool allows_tf32 = false;
   TensorCores tensor_cores = TensorCores::kWhereFaster;
+  /// Set if b has several parts, or there is a residual. The route is then one product by rows.
+  std::optional<split::Seams> fused{};
 };
 
 struct HopperRoute {
@@ -44,6 +47,6 @@ std::variant<HopperRoute, StockReason> choose_route(const Call& call);
 
 /// The route with exactly these choices, for tests and tuning.
 HopperRoute fixed_route(const Problem& problem, const Gpu& gpu, bool transposed, int tile_columns,
-                        int64_t slices);
+                        int64_t slices, int64_t whole_row_tiles = 0);
 
 }  // namespace hotops::ops::matmul

@@ -87,13 +87,14 @@ __global__ void __launch_bounds__(kPackThreads, 2)
   const int column = column_tile * plan.tile_columns + panel_column;
   const int slice = blockIdx.z;
   const int skipped = blockIdx.y * teams_along + (team >> log_abreast);
-  const int end_chunk = work.end_chunk(slice);
+  const int first_chunk = slice * plan.longest_unit();
+  const int end_chunk = min(first_chunk + plan.longest_unit(), plan.chunks);
   const int end_step =
       column < plan.shape.n ? min(end_chunk * kChunk, static_cast<int>(plan.shape.k)) : 0;
   const int stride = gridDim.y * teams_along;
-  const int rounds = kLong ? (plan.slice_chunks - 1) / (stride * kHeldPieces) + 1 : 1;
+  const int rounds = kLong ? (plan.longest_unit() - 1) / (stride * kHeldPieces) + 1 : 1;
   const auto chunk_of = [&](int round, int held) {
-    return work.first_chunk(slice) + skipped + (round * kHeldPieces + held) * stride;
+    return first_chunk + skipped + (round * kHeldPieces + held) * stride;
   };
   float runs[2 * kHeldPieces][4];
   const auto load = [&](int round) {
@@ -187,24 +188,25 @@ template <Source B, Epilogue E>
 cudaError_t pack(const Work& work, const B& b, const E& epilogue, const Gpu& gpu,
                  cudaStream_t stream) {
   const Plan& plan = work.plan;
+  const int slices = plan.packed_slices();
   int64_t clusters = plan.panels() * plan.tile_columns / kTeamColumns;
   // Teams move side by side while one block still holds a slice, and the blocks still fill the GPU.
   int log_abreast = 0;
-  while (plan.slice_chunks <= (kTeams >> (log_abreast + 1)) * kHeldPieces &&
-         clusters * plan.slices >= 4 * gpu.sm_count) {
+  while (plan.longest_unit() <= (kTeams >> (log_abreast + 1)) * kHeldPieces &&
+         clusters * slices >= 4 * gpu.sm_count) {
     ++log_abreast;
     clusters /= 2;
   }
   // Enough blocks to hold a slice, and more if they would leave the GPU idle.
-  const int64_t useful = ceil_div(plan.slice_chunks, kTeams >> log_abreast);
-  const int64_t wanted = std::max(ceil_div(useful, kHeldPieces),
-                                  std::min(useful, gpu.sm_count / (clusters * plan.slices)));
+  const int64_t useful = ceil_div(plan.longest_unit(), kTeams >> log_abreast);
+  const int64_t wanted =
+      std::max(ceil_div(useful, kHeldPieces), std::min(useful, gpu.sm_count / (clusters * slices)));
   const auto blocks = static_cast<unsigned>(std::min<int64_t>(wanted, kMaxPackCluster));
   const PackOrder order{log_abreast, Divisor<uint32_t>(clusters / plan.panels()),
                         Divisor<uint32_t>(plan.column_tiles),
                         Divisor<uint32_t>(plan.shape.b_batch.inner)};
   return sm90::launch(wanted > kMaxPackCluster ? pack_kernel<true, B, E> : pack_kernel<false, B, E>,
-                      {.grid = dim3(clusters, blocks, plan.slices),
+                      {.grid = dim3(clusters, blocks, slices),
                        .threads = kPackThreads,
                        .cluster = dim3(1, blocks),
                        .overlaps = false},

@@ -24,6 +24,9 @@ constexpr double kRepairTileChunk = 0.02;
 constexpr double kRepairPatchStart = 0.3;
 constexpr double kRepairPatchChunk = 0.1;
 
+/// The guard refuses far fewer sums of two chunks than of one, since each is a witness.
+constexpr int kMinLastSliceChunks = 2;
+
 constexpr int kScratchAlignment = 256;
 /// The element-wise error bound is promised up to this K.
 constexpr int64_t kMaxBoundedK = 16384;
@@ -38,24 +41,30 @@ double tensor_chunk(const Plan& plan, const Gpu& gpu) {
   return 3 * chunk_at_rate(kBlockRows * plan.tile_columns, gpu.rates.fp16, gpu);
 }
 
+/// A wave is one unit for each cluster that the GPU holds.
+int64_t wave_of(const Gpu& gpu) { return gpu.sm_count / kClusterBlocks; }
+
 double estimate(const Plan& plan, const Gpu& gpu) {
   const Shape& s = plan.shape;
-  const auto waves = static_cast<double>(ceil_div(plan.units(), gpu.sm_count / kClusterBlocks));
+  const int64_t waves = ceil_div(plan.units(), wave_of(gpu));
+  const int64_t whole_waves = ceil_div(plan.whole_units(), wave_of(gpu));
+  const int64_t chunks = whole_waves * plan.chunks + (waves - whole_waves) * plan.slice_chunks;
   const double chunk =
       std::max(plan.tile_columns == kWideTile ? kWideChunk : kNarrowChunk, tensor_chunk(plan, gpu));
-  const double compute =
-      waves * (plan.slice_chunks * chunk + plan.tile_columns * kEpiloguePerColumn);
+  const double compute = static_cast<double>(chunks) * chunk +
+                         static_cast<double>(waves) * plan.tile_columns * kEpiloguePerColumn;
 
   const double stream_rate = kStreamRate * gpu.rates.relative_memory();
   const double a_bytes = 4.0 * s.batch.count() * static_cast<double>(s.m * s.k);
   const double result_bytes = 4 * static_cast<double>(s.results());
-  const double memory = (a_bytes + result_bytes * plan.slices) / stream_rate;
-  const double pack_rate = std::min(
-      kPackRate * gpu.rates.relative_memory(),
-      kPackRatePerColumn * static_cast<double>(plan.panels()) * plan.tile_columns * plan.slices);
+  const double sliced_bytes = 4 * static_cast<double>(plan.sliced_results());
+  const double memory = (a_bytes + result_bytes + sliced_bytes * (plan.slices - 1)) / stream_rate;
+  const double pack_rate = std::min(kPackRate * gpu.rates.relative_memory(),
+                                    kPackRatePerColumn * static_cast<double>(plan.panels()) *
+                                        plan.tile_columns * plan.packed_slices());
   const double pack = static_cast<double>(plan.table_offset) / pack_rate;
   const double reduce =
-      plan.slices > 1 ? kReduceLaunch + result_bytes * (plan.slices + 1) / stream_rate : 0;
+      plan.slices > 1 ? kReduceLaunch + sliced_bytes * (plan.slices + 1) / stream_rate : 0;
   return kLaunches + std::max(compute, memory) + pack + reduce;
 }
 
@@ -65,8 +74,9 @@ int patches_per_tile(const Plan& plan, const Gpu& gpu) {
       std::max(plan.tile_columns * kRepairTileChunk, 2 * tensor_chunk(plan, gpu));
   const double patch_chunk =
       std::max(kRepairPatchChunk, chunk_at_rate(kPatch * kPatch, gpu.rates.fp64, gpu));
-  return static_cast<int>((plan.tile_columns * kRepairTileStart + plan.slice_chunks * tile_chunk) /
-                          (kRepairPatchStart + plan.slice_chunks * patch_chunk));
+  return static_cast<int>(
+      (plan.tile_columns * kRepairTileStart + plan.longest_unit() * tile_chunk) /
+      (kRepairPatchStart + plan.longest_unit() * patch_chunk));
 }
 
 /// Sizes beyond any memory are still possible, since an expanded operand takes none.
@@ -78,26 +88,29 @@ bool is_too_large(const Shape& s) {
 
 }  // namespace
 
-Plan lay_out(const Shape& shape, const Gpu& gpu, int tile_columns, int64_t slices) {
+Plan lay_out(const Shape& shape, const Gpu& gpu, int tile_columns, int64_t slices,
+             int64_t whole_row_tiles) {
   Plan plan{.shape = shape, .tile_columns = tile_columns};
   plan.row_tiles = static_cast<int>(ceil_div(shape.m, kClusterRows));
   plan.column_tiles = static_cast<int>(ceil_div(shape.n, tile_columns));
   plan.chunks = static_cast<int>(ceil_div(shape.k, kChunk));
   plan.slice_chunks = static_cast<int>(ceil_div(plan.chunks, slices));
   plan.slices = static_cast<int>(ceil_div(plan.chunks, plan.slice_chunks));
+  plan.whole_row_tiles = plan.slices == 1 ? plan.row_tiles : static_cast<int>(whole_row_tiles);
   plan.patches_per_tile = patches_per_tile(plan, gpu);
 
   const int64_t columns = plan.panels() * tile_columns;
   plan.table_offset = columns * plan.chunks * kChunk * 4;
-  plan.flags_offset = plan.table_offset + columns * plan.slices * kTableRows * 4;
+  plan.flags_offset = plan.table_offset + columns * plan.packed_slices() * kTableRows * 4;
   plan.alarm_offset = plan.flags_offset + plan.units() * (kClusterRows / kPatch) * 4;
   plan.partials_offset = round_up(plan.alarm_offset + 4, kScratchAlignment);
-  plan.scratch_bytes = plan.partials_offset + (plan.slices - 1) * round_up(shape.results(), 4) * 4;
+  plan.scratch_bytes =
+      plan.partials_offset + (plan.slices - 1) * round_up(plan.sliced_results(), 4) * 4;
   plan.microseconds = estimate(plan, gpu);
   return plan;
 }
 
-std::optional<Plan> best_plan(const Shape& shape, const Gpu& gpu, double max_scratch_bytes) {
+std::optional<Plan> best_plan(const Shape& shape, const Gpu& gpu, const Demands& demands) {
   if (is_too_large(shape)) return std::nullopt;
   const int64_t chunks = ceil_div(shape.k, kChunk);
   // Past the promised K, slices grow with its square root: the two levels of additions stay even.
@@ -105,19 +118,33 @@ std::optional<Plan> best_plan(const Shape& shape, const Gpu& gpu, double max_scr
   while (fewest * fewest * kMaxSliceChunks < chunks) ++fewest;
 
   std::optional<Plan> best;
+  const auto consider = [&](const Plan& plan) {
+    // A gated result has no room for the first slice's sums.
+    const bool fits = static_cast<double>(plan.scratch_bytes) <= demands.max_scratch_bytes &&
+                      plan.units() * kClusterBlocks <= kMaxSize &&
+                      (plan.slices == 1 || !demands.seams.is_gated);
+    if (fits && (!best || plan.microseconds < best->microseconds)) best = plan;
+  };
   for (const int tile_columns : {kWideTile, kNarrowTile}) {
-    const Plan whole = lay_out(shape, gpu, tile_columns, fewest);
-    const int64_t tiles = whole.units() / whole.slices;
-    // A wave is one unit for each cluster that the GPU holds. Slicing pays only by filling a wave,
-    // so try the most slices that fit in each of the first few.
-    for (int waves = 0; waves <= 4; ++waves) {
-      const int64_t slices = waves * (gpu.sm_count / kClusterBlocks) / tiles;
-      if (waves > 0 && slices <= fewest) continue;
-      const Plan plan = waves == 0 ? whole : lay_out(shape, gpu, tile_columns, slices);
-      const bool fits = static_cast<double>(plan.scratch_bytes) <= max_scratch_bytes &&
-                        plan.units() * kClusterBlocks <= kMaxSize;
-      if (fits && (!best || plan.microseconds < best->microseconds)) best = plan;
+    if (!demands.seams.fit(tile_columns)) continue;
+    const Plan plain = lay_out(shape, gpu, tile_columns, fewest);
+    consider(plain);
+    // Slicing pays only by filling a wave, so try the most slices that fit in each of the first
+    // few.
+    const int64_t tiles = plain.units_in(plain.row_tiles);
+    for (int waves = 1; waves <= 4; ++waves) {
+      const int64_t slices = waves * wave_of(gpu) / tiles;
+      if (slices > fewest) consider(lay_out(shape, gpu, tile_columns, slices));
     }
+    // Or fill a last wave that is mostly empty, by slicing only the rows that reach into it.
+    if (fewest > 1 || !demands.by_rows || shape.batch.count() > 1) continue;
+    const int64_t in_full_waves = tiles / wave_of(gpu) * wave_of(gpu);
+    const int64_t whole_rows = in_full_waves / plain.column_tiles;
+    const int64_t whole = plain.units_in(whole_rows);
+    if (whole == 0 || whole == tiles) continue;
+    const int64_t slices = std::min(chunks / kMinLastSliceChunks,
+                                    (in_full_waves + wave_of(gpu) - whole) / (tiles - whole));
+    if (slices > 1) consider(lay_out(shape, gpu, tile_columns, slices, whole_rows));
   }
   return best;
 }

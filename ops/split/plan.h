@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "ops/common/gpu.h"
-#include "ops/split/shape.h"
+#include "ops/split/seams.h"
 
 namespace hotops::ops::split {
 
@@ -43,6 +43,9 @@ struct Plan {
   int row_tiles = 0;  ///< Units down one result.
   int column_tiles = 0;
   int chunks = 0;
+  /// The first so many rows of units are *whole*: they add up all of K and apply the epilogue. The
+  /// others are cut into `slices`. Only a single product by rows has both kinds.
+  int whole_row_tiles = 0;
   int slice_chunks = 0;
   int slices = 1;
   int patches_per_tile = 0;  ///< That a block repairs in the time of one whole tile.
@@ -54,16 +57,43 @@ struct Plan {
   int64_t scratch_bytes = 0;
   double microseconds = 0;
 
-  constexpr int64_t units() const {
-    return int64_t{row_tiles} * column_tiles * slices * shape.batch.count();
+  constexpr int64_t units_in(int64_t rows) const {
+    return rows * column_tiles * shape.batch.count();
   }
+  constexpr bool is_whole(int row) const {
+    return static_cast<uint32_t>(row) / kClusterRows < static_cast<uint32_t>(whole_row_tiles);
+  }
+  constexpr int64_t whole_units() const { return units_in(whole_row_tiles); }
+  constexpr int64_t units_per_slice() const { return units_in(row_tiles - whole_row_tiles); }
+  constexpr int64_t units() const { return whole_units() + units_per_slice() * slices; }
+
+  /// The results that are added up from slices are the last so many, if there are any.
+  constexpr int64_t whole_results() const {
+    return int64_t{whole_row_tiles} * kClusterRows * shape.n;
+  }
+  constexpr int64_t sliced_results() const {
+    return slices > 1 ? shape.results() - whole_results() : 0;
+  }
+
+  /// Each slice of b has its own scales, unless some units use all of it.
+  constexpr int packed_slices() const { return whole_row_tiles > 0 ? 1 : slices; }
+  constexpr int longest_unit() const { return whole_row_tiles > 0 ? chunks : slice_chunks; }
+
   /// A panel is the `tile_columns` columns of one b that a unit needs.
   constexpr int64_t panels() const { return int64_t{column_tiles} * shape.b_batch.count(); }
 };
 
-Plan lay_out(const Shape& shape, const Gpu& gpu, int tile_columns, int64_t slices);
+Plan lay_out(const Shape& shape, const Gpu& gpu, int tile_columns, int64_t slices,
+             int64_t whole_row_tiles = 0);
 
-/// The fastest plan that keeps the error bound and needs no more scratch than this.
-std::optional<Plan> best_plan(const Shape& shape, const Gpu& gpu, double max_scratch_bytes);
+/// What a plan must allow for.
+struct Demands {
+  double max_scratch_bytes = 0;
+  bool by_rows = true;  ///< How the result lies.
+  Seams seams{};
+};
+
+/// The fastest plan that keeps the error bound.
+std::optional<Plan> best_plan(const Shape& shape, const Gpu& gpu, const Demands& demands);
 
 }  // namespace hotops::ops::split

@@ -43,32 +43,37 @@ __global__ void __launch_bounds__(kReduceThreads)
   cudaTriggerProgrammaticLaunchCompletion();
   cudaGridDependencySynchronize();
   const int64_t first = (int64_t{blockIdx.x} * kReduceThreads + threadIdx.x) * 4;
-  const auto count = static_cast<int>(min(work.plan.shape.results() - first, int64_t{4}));
+  const auto count = static_cast<int>(min(work.plan.sliced_results() - first, int64_t{4}));
   if (count <= 0) return;
+  const int64_t number = work.plan.whole_results() + first;
+  float* result = epilogue.results.parts[0].data + number;
+  if (epilogue.results.seams.parts() > 1) {
+    const Place place = locate(number);
+    result = &epilogue.results.from(place.column)(place.row, 0);
+  }
 
   float sums[4] = {};
 #pragma unroll 4
   for (int slice = 0; slice < work.plan.slices; ++slice) {
-    const float* part = work.sums(epilogue.result, slice, /*product=*/0).data + first;
+    const float* part = slice == 0 ? result : work.partials(slice) + first;
     const Quad quad = count == 4 ? *reinterpret_cast<const Quad*>(part)
                                  : Quad::of([&](int i) { return i < count ? part[i] : 0.0F; });
     for (int i = 0; i < 4; ++i) sums[i] += quad[i];
   }
-  if (epilogue.has_terms()) {
+  if (epilogue.has_terms) {
     for (int i = 0; i < 4; ++i)
-      sums[i] = epilogue.add_terms(sums[i], locate(first + min(i, count - 1)));
+      sums[i] = epilogue.add_terms(sums[i], locate(number + min(i, count - 1)));
   }
   activate(sums, epilogue.activation);
-  Quad::of([&](int i) { return sums[i]; }).write(epilogue.result.data + first, count);
+  Quad::of([&](int i) { return sums[i]; }).write(result, count);
 }
 
 template <Epilogue E>
 cudaError_t reduce(const Work& work, const E& epilogue, cudaStream_t stream) {
-  const Shape& shape = work.plan.shape;
   return sm90::launch(
       reduce_kernel<E>,
-      {.grid = ceil_div(shape.results(), 4 * kReduceThreads), .threads = kReduceThreads}, stream,
-      work, epilogue, Locator(shape, epilogue.result.by_rows()));
+      {.grid = ceil_div(work.plan.sliced_results(), 4 * kReduceThreads), .threads = kReduceThreads},
+      stream, work, epilogue, Locator(work.plan.shape, epilogue.results.by_rows()));
 }
 
 }  // namespace hotops::ops::split

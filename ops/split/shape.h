@@ -15,6 +15,9 @@ struct Matrix {
   constexpr T& operator()(int64_t row, int64_t column) const {
     return data[row * row_stride + column * column_stride];
   }
+  constexpr Matrix from(int64_t row, int64_t column) const {
+    return {&(*this)(row, column), row_stride, column_stride};
+  }
   constexpr Matrix transposed() const { return {data, column_stride, row_stride}; }
   constexpr bool by_rows() const { return row_stride >= column_stride; }
 };

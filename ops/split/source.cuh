@@ -12,7 +12,7 @@
 namespace hotops::ops::split {
 
 /// Packing and repair read through this. A cursor may point outside the operand while nothing is
-/// read there.
+/// read there. It is moved only within a tile, and by an even number of lines.
 template <class S>
 concept Source = requires(const S source, typename S::Cursor cursor, BatchIndex batch, int64_t n) {
   { source.at(batch, /*line=*/n, /*step=*/n) } -> std::same_as<typename S::Cursor>;

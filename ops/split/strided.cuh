@@ -1,8 +1,10 @@
 // Strided memory as an operand's source.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
+#include "ops/split/seams.h"
 #include "ops/split/source.cuh"
 #include "ops/split/strided.h"
 
@@ -32,9 +34,32 @@ class StridedSource {
   }
   __device__ bool reads_four() const { return reads_four_; }
 
- private:
+ protected:
   Matrices lines_;
   bool reads_four_;
+};
+
+/// The columns of b, from up to three matrices that have the strides of the first.
+class JoinedSource : public StridedSource {
+ public:
+  JoinedSource(const Matrices& lines, int64_t k, const Seams& seams,
+               const std::array<const float*, kMaxParts>& parts)
+      : StridedSource(lines, k), seams_(seams), parts_(parts) {
+    for (const float* part : parts) reads_four_ &= is_aligned(part, 16);
+  }
+
+  __device__ Cursor at(BatchIndex batch, int64_t line, int64_t step) const {
+    const auto column = static_cast<int>(line);
+    const Cursor in_first = StridedSource::at(batch, seams_.index_of(column), step);
+    return parts_[seams_.part_of(column)] + (in_first - lines_.first.data);
+  }
+  __device__ Cursor moved(Cursor cursor, int64_t lines, int64_t steps) const {
+    return StridedSource::moved(cursor, seams_.is_gated ? lines / 2 : lines, steps);
+  }
+
+ private:
+  Seams seams_;
+  std::array<const float*, kMaxParts> parts_;
 };
 
 }  // namespace hotops::ops::split

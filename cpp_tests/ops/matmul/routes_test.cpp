@@ -111,6 +111,27 @@ TEST(MatmulPlans, CopyRowsThatDoNotFoldOnlyWhereTheyAreFew) {
   EXPECT_EQ(swapped(1024, 8).problem.m, 8192);
 }
 
+TEST(MatmulPlans, SliceTheRowsOfALastWaveThatIsMostlyEmpty) {
+  const int64_t wave = kH100.sm_count / split::kClusterBlocks;
+  for (const Call& call : {product_of(12608, 3072, 768), product_of(4096, 4096, 4096)}) {
+    const split::Plan plan = route_of(call).plan;
+    EXPECT_GT(plan.whole_row_tiles, 0);
+    EXPECT_GT(plan.slices, 1);
+    EXPECT_LE(plan.units(), (plan.whole_units() + 2 * wave - 1) / wave * wave);
+  }
+  EXPECT_EQ(route_of(product_of(8192, 3072, 768)).plan.slices, 1);
+}
+
+TEST(MatmulPlans, StartEachPartWithATile) {
+  Call call = product_of(8192, 512, 1536);
+  call.fused = split::Seams{.starts = {0, 512, 1024}};
+  EXPECT_EQ(route_of(call).plan.tile_columns, split::kNarrowTile);
+  call.fused = split::Seams{.starts = {0, 576, 768}};
+  EXPECT_EQ(route_of(call).plan.tile_columns, split::kWideTile);
+  call.fused = split::Seams{.starts = {0, 500, 1000}};
+  EXPECT_EQ(verdict(call), "size");
+}
+
 TEST(MatmulPlans, KeepTheScratchAndSliceLimits) {
   std::mt19937 random(2);
   int planned = 0;
@@ -127,7 +148,7 @@ TEST(MatmulPlans, KeepTheScratchAndSliceLimits) {
     ASSERT_TRUE(route->gathered_a.empty());
     ASSERT_LE(plan.scratch_bytes + (route->copies_a ? 4 * batch * plan.shape.m * k : 0),
               2 * 4 * batch * (m + n) * k);
-    ASSERT_LE(plan.slice_chunks, split::kMaxSliceChunks);
+    ASSERT_LE(plan.longest_unit(), split::kMaxSliceChunks);
     ASSERT_LT((plan.slices - 1) * plan.slice_chunks, plan.chunks);
     ASSERT_GE(int64_t{plan.slices} * plan.slice_chunks * split::kChunk, k);
   }

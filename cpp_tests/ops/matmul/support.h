@@ -59,6 +59,11 @@ inline Outcome run(const at::Tensor& a, const at::Tensor& b, const at::Tensor& b
   return outcome;
 }
 
+inline bool may_slice_last_rows(const ops::matmul::Problem& p, bool transposed) {
+  return !transposed && p.batch.count() == 1 && p.m > ops::split::kClusterRows &&
+         p.k <= int64_t{ops::split::kMaxSliceChunks} * ops::split::kChunk;
+}
+
 /// Calls `check` with the outcome of every kind of plan, whatever the route would choose.
 template <class Check>
 void for_each_plan(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
@@ -67,12 +72,13 @@ void for_each_plan(const at::Tensor& a, const at::Tensor& b, const at::Tensor& b
   ASSERT_TRUE(problem);
   for (const bool transposed : {false, true}) {
     for (const int tile : {ops::split::kWideTile, ops::split::kNarrowTile}) {
-      for (const int slices : {1, 3}) {
-        auto route = fixed_route(*problem, ops::gpu_of(kGpu), transposed, tile, slices);
+      for (const auto& [slices, whole] : {std::pair(1, 0), {3, 0}, {2, 1}}) {
+        if (whole > 0 && !may_slice_last_rows(*problem, transposed)) continue;
+        auto route = fixed_route(*problem, ops::gpu_of(kGpu), transposed, tile, slices, whole);
         for (const int patches_per_tile : {0, 1000}) {
           SCOPED_TRACE(c10::str(a.sizes(), a.strides(), " @ ", b.sizes(), b.strides(),
                                 " transposed ", transposed, " tile ", tile, " slices ", slices,
-                                " patches per tile ", patches_per_tile));
+                                " whole ", whole, " patches per tile ", patches_per_tile));
           route.plan.patches_per_tile = patches_per_tile;
           const Outcome outcome = run(a, b, bias, activation, route);
           check(outcome.c, outcome.refused);

@@ -18,6 +18,8 @@ __device__ inline float times_sigmoid_base2(float x, float z) {
   return x * reciprocal;
 }
 
+__device__ inline float swish(float x) { return times_sigmoid_base2(x, x * 1.4426950408889634F); }
+
 /// The normal distribution's tail beyond |x| is 2 to a polynomial. This minimax fit gives the tail
 /// to 1.3e-8, finer than FP32 can hold 1 + erf, and falls without end.
 __device__ inline float gelu(float x) {
@@ -33,7 +35,6 @@ __device__ inline float gelu(float x) {
 /// Calls `use` with the activation as a function.
 template <class Use>
 __device__ void with_activation(Activation activation, const Use& use) {
-  constexpr float kLog2E = 1.4426950408889634F;
   // (1 + tanh(u)) / 2 is sigmoid(2u), and u is sqrt(2 / pi) * (x + 0.044715 x^3).
   constexpr float kLinear = 2 * 0.7978845608028654 * 1.4426950408889634;
   constexpr float kCubic = 2 * 0.7978845608028654 * 1.4426950408889634 * 0.044715;
@@ -41,7 +42,7 @@ __device__ void with_activation(Activation activation, const Use& use) {
     case Activation::kNone:
       return use([](float x) { return x; });
     case Activation::kSwish:
-      return use([](float x) { return times_sigmoid_base2(x, x * kLog2E); });
+      return use([](float x) { return swish(x); });
     case Activation::kRelu:
       return use([](float x) { return x < 0 ? 0 : x; });
     case Activation::kGelu:

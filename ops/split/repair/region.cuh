@@ -40,18 +40,20 @@ struct Region {
         batch(tile.batch(work.plan)),
         row(tile.first_row + row_in_tile),
         column(tile.column_tile * work.plan.tile_columns + column_in_tile),
-        step(work.first_chunk(slice) * kChunk),
+        step(tile.first_chunk(work.plan) * kChunk),
         rows(min(static_cast<int>(work.plan.shape.m) - row, kBlockRows)),
         columns(min(static_cast<int>(work.plan.shape.n) - column, work.plan.tile_columns)),
-        steps(min(work.end_chunk(slice) * kChunk, static_cast<int>(work.plan.shape.k)) - step) {}
+        steps(min(tile.end_chunk(work.plan) * kChunk, static_cast<int>(work.plan.shape.k)) - step) {
+  }
 
   /// Stores what the mainloop would have: the result, or the slice's share of it. The sums are
-  /// neighbours from (r, c) on, down a column or else along a row.
+  /// neighbours from (r, c) on, down a column or else along a row, as gated ones must be.
   template <Epilogue E, class Sum, int kCount>
   __device__ void finish(const Work& work, const E& epilogue, Sum (&sums)[kCount], int r, int c,
                          bool down) const {
-    const int count = r >= rows || c >= columns ? 0 : down ? rows - r : columns - c;
-    if (work.fuses_epilogue() && epilogue.has_terms()) {
+    const bool is_whole = work.plan.is_whole(row);
+    int count = r >= rows || c >= columns ? 0 : down ? rows - r : columns - c;
+    if (is_whole && epilogue.has_terms) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         const Place place{product, row + r + (down ? i : 0), column + c + (down ? 0 : i)};
@@ -61,9 +63,15 @@ struct Region {
     float values[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values[i] = static_cast<float>(sums[i]);
-    if (work.fuses_epilogue()) activate(values, epilogue.activation);
-    const Matrix<float> out = work.sums(epilogue.result, slice, product);
-    float* item = &out(row + r, column + c);
+    if (epilogue.results.seams.is_gated) {
+#pragma unroll
+      for (int i = 0; i < kCount / 2; ++i) values[i] = swish(values[2 * i]) * values[2 * i + 1];
+      count /= 2;
+    } else if (is_whole) {
+      activate(values, epilogue.activation);
+    }
+    const Matrix<float> out = work.sums(epilogue.results, slice, product, column + c);
+    float* item = &out(row + r, 0);
 #pragma unroll
     for (int i = 0; i < kCount; ++i, item += down ? out.row_stride : out.column_stride) {
       if (i < count) *item = values[i];

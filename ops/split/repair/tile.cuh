@@ -176,12 +176,13 @@ class TileMultiplier {
   bool saw_huge_ = false;
 };
 
-/// Lanes run along the result's contiguous dim, and a thread takes several lines at once.
+/// Lanes run along the result's contiguous dim, and a thread takes several lines at once. For gated
+/// results it takes neighbours in a row.
 template <Epilogue E>
 __device__ void store_totals(const Work& work, const E& epilogue, const Region& tile,
                              const TileRepairShared& shared) {
   constexpr int kLines = 16;
-  const bool by_rows = epilogue.result.by_rows();
+  const bool by_rows = epilogue.results.by_rows() && !epilogue.results.seams.is_gated;
   const int length = by_rows ? work.plan.tile_columns : kBlockRows;
 #pragma unroll 1
   for (int n = thread_number(); n < kBlockRows * work.plan.tile_columns / kLines;

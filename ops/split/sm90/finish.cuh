@@ -50,10 +50,28 @@ class WarpSums {
     }
   }
 
+  /// After `map`, adds a matrix of the result's shape whose rows are aligned to 16 bytes. The loads
+  /// are all in flight together, in the registers that the last chunk's sums have left.
+  __device__ void add(const Matrix<const float>& terms) const {
+    const int columns = static_cast<int>(plan_.shape.n) - column_ - quad_;
+    const float* const rows[] = {&terms(row(0).row, 0) + column_ + quad_,
+                                 &terms(row(1).row, 0) + column_ + quad_};
+    Quad quads[kGroups][2] = {};
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      for (int h = 0; h < 2; ++h) {
+        if (16 * group < columns) quads[group][h] = read(rows[h] + 16 * group);
+      }
+    }
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group)
+      for_each_in(group, [&](int i, int h, int c) { acc_.sums[i] += quads[group][h].at[c]; });
+  }
+
   /// Flags the patches that faint elements may have harmed, or that infinity or overflow reached.
   __device__ void guard(const Work& work, uint32_t tile_number) const {
     const RowRisk rows[] = {row_risk(0), row_risk(1)};
-    const int steps = kChunk * plan_.slice_chunks;
+    const int steps = kChunk * plan_.longest_unit();
     const bool overflows = rows[0].may_overflow(steps) | rows[1].may_overflow(steps);
 
     // Most columns have no faint element, and most warps' rows have none. Lane n, and bit n of each
@@ -79,11 +97,12 @@ class WarpSums {
   }
 
   /// The table is not read from here on.
-  __device__ void store(const Work& work, const Matrix<float>& result, Activation activation,
+  __device__ void store(const Work& work, const Results& results, Activation activation,
                         WarpBuffer& buffer) const {
-    const Matrix<float> out = work.sums(result, uniform(slice_), uniform(product_));
-    WarpStore<kColumns>(acc_.sums, out, plan_.shape, uniform(row_), uniform(column_))
-        .store(activation, buffer);
+    const int column = uniform(column_);
+    const Matrix<float> out = work.sums(results, uniform(slice_), uniform(product_), column);
+    const WarpStore<kColumns> warp(acc_.sums, out, plan_.shape, uniform(row_), column);
+    results.seams.is_gated ? warp.store_gated() : warp.store(activation, buffer);
   }
 
  private:

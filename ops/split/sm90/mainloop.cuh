@@ -58,9 +58,9 @@ struct ProductShared {
   }
 };
 
-template <int kColumns, Stream S>
-__device__ void produce_a(const Work& work, const S& a, ProductShared<kColumns>& shared,
-                          int consumer) {
+template <int kColumns, Stream S, Epilogue E>
+__device__ void produce_a(const Work& work, const S& a, const E& epilogue,
+                          ProductShared<kColumns>& shared, int consumer) {
   auto& ring = shared.a_rings[consumer];
   uint32_t turn = 0;
   for_each_tile(work.plan, [&](uint32_t number) {
@@ -68,11 +68,15 @@ __device__ void produce_a(const Work& work, const S& a, ProductShared<kColumns>&
     const BatchIndex batch = tile.batch(work.plan);
     const int row = tile.first_row + consumer * kWarpgroupRows;
 #pragma unroll 1
-    for (int chunk = work.first_chunk(tile.slice); chunk < work.end_chunk(tile.slice);
+    for (int chunk = tile.first_chunk(work.plan); chunk < tile.end_chunk(work.plan);
          ++chunk, turn = ring.next(turn)) {
       uint64_t* const full = ring.claim(turn, kStageBytes);
       a.fetch(shared.a[consumer][ring.stage(turn)], full, batch, row, chunk * kChunk);
     }
+    const int column = tile.column_tile * kColumns;
+    epilogue.prefetch({tile.product, row, column},
+                      min(static_cast<int>(work.plan.shape.m) - row, kWarpgroupRows),
+                      min(static_cast<int>(work.plan.shape.n) - column, kColumns));
   });
 }
 
@@ -88,7 +92,7 @@ __device__ void produce_b(const Work& work, ProductShared<kColumns>& shared) {
     const Tile tile(work.plan, number);
     const int panel = tile.panel(work.plan);
 #pragma unroll 1
-    for (int chunk = work.first_chunk(tile.slice); chunk < work.end_chunk(tile.slice);
+    for (int chunk = tile.first_chunk(work.plan); chunk < tile.end_chunk(work.plan);
          ++chunk, turn = ring.next(turn)) {
       uint64_t* const full = ring.claim(turn, 2 * kPlaneBytes);
       ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared.b[ring.stage(turn)] + plane,
@@ -128,11 +132,8 @@ class Consumer {
     const Plan& plan = work.plan;
     if (number_ == 1) pass_turn();
     for_each_tile(plan, [&](uint32_t tile) {
-      const int last_slice = plan.slices - 1;
-      const bool in_last = tile >= last_slice * Tile::per_slice(plan);
-      const int chunks = in_last ? plan.chunks - work.first_chunk(last_slice) : plan.slice_chunks;
       Accumulator<kColumns> accumulator;
-      multiply(accumulator, chunks);
+      multiply(accumulator, Tile::chunks(plan, tile));
       finish(work, epilogue, accumulator, tile);
     });
     if (number_ == 0) await_turn();
@@ -190,15 +191,15 @@ class Consumer {
     const WarpSums<kColumns> sums(work.plan, accumulator, shared_.table, shared_.tile,
                                   number_ * kWarpgroupRows);
     sums.guard(work, tile);
-    if (work.fuses_epilogue()) {
+    const bool is_whole = tile < Tile::count_whole(work.plan);
+    if (is_whole) {
       epilogue.add_terms(sums);
     } else {
       sums.map([](float sum, int, float) { return sum; });
     }
     shared_.table_ring.release_by_thread(table_turn_);
     table_turn_ = shared_.table_ring.next(table_turn_);
-    sums.store(work, epilogue.result,
-               work.fuses_epilogue() ? epilogue.activation : Activation::kNone,
+    sums.store(work, epilogue.results, is_whole ? epilogue.activation : Activation::kNone,
                shared_.warp_buffers[threadIdx.x / kWarpSize]);
   }
 
@@ -230,7 +231,7 @@ __global__ void __launch_bounds__(kProductThreads, 1)
     sm90::give_up_registers<kProducerRegisters>();
     if (threadIdx.x % kWarpSize == 0) {
       if (producer < kConsumers) {
-        produce_a(work, a, shared, producer);
+        produce_a(work, a, epilogue, shared, producer);
       } else if (producer == kConsumers) {
         produce_b(work, shared);
       } else {

@@ -15,7 +15,7 @@ union alignas(16) WarpBuffer {
   float columns[16][20];
 };
 
-/// A predicated 16-byte store. Given an `if`, the compiler would move the arithmetic that makes the
+/// A predicated store. Given an `if`, the compiler would move the arithmetic that makes the
 /// values into a branch too.
 __device__ inline void store_if(bool wanted, float* address, float4 values) {
   asm volatile(
@@ -24,16 +24,23 @@ __device__ inline void store_if(bool wanted, float* address, float4 values) {
       "l"(address), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w));
 }
 
+__device__ inline void store_if(bool wanted, float* address, float2 values) {
+  asm volatile(
+      "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v2.f32 [%1], {%2, %3};\n}" ::"r"(
+          int{wanted}),
+      "l"(address), "f"(values.x), "f"(values.y));
+}
+
 template <int kColumns>
 class WarpStore {
   static constexpr int kGroups = kColumns / 16;
 
  public:
-  /// The warp's share starts at this row and column of `out`.
+  /// The warp's share starts at this row and column of the product, and `out` at that column.
   __device__ WarpStore(float (&sums)[kColumns / 2], const Matrix<float>& out, const Shape& shape,
                        int row, int column)
       : sums_(sums),
-        out_{&out(row, column), out.row_stride, out.column_stride},
+        out_(out.from(row, 0)),
         by_rows_(out.by_rows()),
         rows_(static_cast<int>(shape.m) - row),
         columns_(static_cast<int>(shape.n) - column) {}
@@ -46,6 +53,15 @@ class WarpStore {
     activate(sums_, activation);
     if (by_rows_) return unaligned_rows(buffer);
     out_.column_stride % 2 == 0 ? aligned_columns() : unaligned_columns(buffer);
+  }
+
+  /// Each pair of neighbouring sums makes one result.
+  __device__ void store_gated() const {
+    float* const first[] = {&out_(2 * g(), 0) + 2 * q(), &out_(2 * g() + 1, 0) + 2 * q()};
+    for_each_quad([&](int group, int h, bool is_inside, float4 sums) {
+      store_if(is_inside, first[h] + 8 * group,
+               float2{swish(sums.x) * sums.y, swish(sums.z) * sums.w});
+    });
   }
 
  private:
@@ -64,17 +80,23 @@ class WarpStore {
   }
 
   template <class Function>
-  __device__ void aligned_rows(Function function) const {
-    float* const first[] = {&out_(2 * g(), 0) + 4 * q(), &out_(2 * g() + 1, 0) + 4 * q()};
+  __device__ void for_each_quad(const Function& function) const {
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
 #pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        const auto [x, y, z, w] = quad(group, h);
-        store_if(16 * group + 4 * q() < (2 * g() + h < rows_ ? columns_ : 0), first[h] + 16 * group,
-                 {function(x), function(y), function(z), function(w)});
-      }
+      for (int h = 0; h < 2; ++h)
+        function(group, h, 16 * group + 4 * q() < (2 * g() + h < rows_ ? columns_ : 0),
+                 quad(group, h));
     }
+  }
+
+  template <class Function>
+  __device__ void aligned_rows(Function function) const {
+    float* const first[] = {&out_(2 * g(), 0) + 4 * q(), &out_(2 * g() + 1, 0) + 4 * q()};
+    for_each_quad([&](int group, int h, bool is_inside, float4 sums) {
+      store_if(is_inside, first[h] + 16 * group,
+               float4{function(sums.x), function(sums.y), function(sums.z), function(sums.w)});
+    });
   }
 
   __device__ void aligned_columns() const {

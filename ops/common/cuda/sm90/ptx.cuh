@@ -52,8 +52,9 @@ __device__ inline void load_fragment(uint32_t (&fragment)[4], uint32_t address) 
                : "memory");
 }
 
-__device__ inline void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+/// By the copy engine. The address and the size are multiples of 16 bytes.
+__device__ inline void prefetch_run_to_l2(const void* address, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 }
 
 /// Arrives at the same barrier in block `rank` of the cluster. It orders no memory across the

@@ -1,0 +1,96 @@
+#include "ops/matmul/fused.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "ops/common/device.h"
+#include "ops/common/integers.h"
+#include "ops/common/route.h"
+#include "ops/matmul/hopper.h"
+
+namespace hotops::ops::matmul {
+namespace {
+
+/// Whether the kernels can read the layer beside `first`, whose strides they use for all.
+bool suits(const at::Tensor& x, const Layer& layer, const Layer& first) {
+  const auto& [weight, bias] = layer;
+  return holds_matrices(x.device(), weight) && weight.dim() == 2 && weight.size(1) == x.size(-1) &&
+         weight.size(0) % 4 == 0 && weight.strides() == first.weight.strides() &&
+         (!bias.defined() || (is_fp32_on(x.device(), bias) && bias.dim() == 1 &&
+                              bias.size(0) == weight.size(0) && bias.is_contiguous()));
+}
+
+std::optional<HopperRoute> route_of(const at::Tensor& x, c10::ArrayRef<Layer> layers,
+                                    bool is_gated) {
+  const auto is_suited = [&](const Layer& layer) { return suits(x, layer, layers[0]); };
+  if (!gpu_of(x.device()).has_hopper_kernels || !holds_matrices(x.device(), x) ||
+      !std::ranges::all_of(layers, is_suited)) {
+    return std::nullopt;
+  }
+  split::Seams seams{.is_gated = is_gated};
+  int64_t columns = 0;
+  for (size_t part = 0; part < layers.size(); ++part) {
+    if (!is_gated) seams.starts[part] = static_cast<int>(columns);
+    columns += layers[part].weight.size(0);
+    if (columns > split::kMaxSize) return std::nullopt;
+  }
+  Call call = call_of(x, layers[0].weight, /*is_weight=*/true);
+  call.b.sizes.back() = columns;
+  call.fused = seams;
+  auto route = choose_route(call);
+  if (auto* hopper = std::get_if<HopperRoute>(&route)) return std::move(*hopper);
+  return std::nullopt;
+}
+
+std::vector<at::Tensor> run(const at::Tensor& x, c10::ArrayRef<Layer> layers,
+                            const HopperRoute& route, const float* residual = nullptr) {
+  HOTOPS_ROUTE(routes::kHopper);
+  Problem problem = route.problem;
+  problem.residual = residual;
+  std::vector<at::Tensor> results;
+  c10::DimVector sizes(x.sizes());
+  for (size_t number = 0; number < layers.size(); ++number) {
+    const auto& [weight, bias] = layers[number];
+    Part& part = problem.parts[number];
+    if (bias.defined()) part.bias = {bias.const_data_ptr<float>(), 0, 1};
+    part.b = weight.const_data_ptr<float>();
+    if (number > 0 && problem.seams.is_gated) continue;
+    sizes.back() = weight.size(0);
+    results.push_back(at::empty(sizes, x.options()));
+    part.c = {results.back().mutable_data_ptr<float>(), sizes.back(), 1};
+  }
+  launch(problem, x, layers[0].weight, results[0], route);
+  return results;
+}
+
+}  // namespace
+
+std::optional<at::Tensor> linear_add(const at::Tensor& x, const Layer& layer,
+                                     const at::Tensor& residual) {
+  const std::optional<HopperRoute> route = route_of(x, layer, /*is_gated=*/false);
+  if (!route || !is_fp32_on(x.device(), residual) || !residual.is_contiguous() ||
+      !is_aligned(residual.const_data_ptr(), 16)) {
+    return std::nullopt;
+  }
+  c10::DimVector sizes(x.sizes());
+  sizes.back() = layer.weight.size(0);
+  if (residual.sizes() != sizes) return std::nullopt;
+  return run(x, layer, *route, residual.const_data_ptr<float>())[0];
+}
+
+std::optional<at::Tensor> gated_linear(const at::Tensor& x, const Layer& gate, const Layer& up) {
+  const Layer layers[] = {gate, up};
+  const std::optional<HopperRoute> route = route_of(x, layers, /*is_gated=*/true);
+  if (!route || gate.weight.size(0) != up.weight.size(0)) return std::nullopt;
+  return run(x, layers, *route)[0];
+}
+
+std::optional<std::vector<at::Tensor>> linears(const at::Tensor& x, c10::ArrayRef<Layer> layers) {
+  if (layers.empty() || layers.size() > split::kMaxParts) return std::nullopt;
+  const std::optional<HopperRoute> route = route_of(x, layers, /*is_gated=*/false);
+  if (!route) return std::nullopt;
+  return run(x, layers, *route);
+}
+
+}  // namespace hotops::ops::matmul
