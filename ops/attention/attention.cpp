@@ -18,10 +18,6 @@ const char* why_never(const Arguments& a) {
   return gpu_of(a.query.device()).has_hopper_kernels ? reasons::kInput : reasons::kDevice;
 }
 
-const char* stock_reason(const Arguments& a, double dropout) {
-  return dropout != 0 || is_empty(a) ? why_never(a) : why_stock(a);
-}
-
 /// Stock's CPU kernel would read past the end of the shorter one.
 void check_lengths(const at::Tensor& key, const at::Tensor& value) {
   if (key.dim() < 2 || value.dim() < 2 || key.is_nested() || value.is_nested()) return;
@@ -62,17 +58,19 @@ at::Tensor attention(const Arguments& a, double dropout) {
                             a.scale, a.enable_gqa)
         .contiguous();
   }
-  if (const char* reason = stock_reason(a, dropout)) {
-    HOTOPS_STOCK_ROUTE(routes::kStock, reason);
-    return as_result(attention_on_stock(a, dropout), a, layout->order);
+  const Route route = dropout != 0 ? why_never(a) : choose_route(a, *layout);
+  if (const Sizes* sizes = std::get_if<Sizes>(&route)) {
+    const Forward outputs = forward_on_hopper(a, *layout, *sizes, /*keeps_statistics=*/false);
+    return as_result(std::get<0>(outputs), a, layout->order);
   }
-  return as_result(std::get<0>(forward_on_hopper(a, /*keeps_statistics=*/false)), a, layout->order);
+  HOTOPS_STOCK_ROUTE(routes::kStock, std::get<const char*>(route));
+  return as_result(attention_on_stock(a, dropout), a, layout->order);
 }
 
 at::Tensor leave_to_stock(const Arguments& a, double dropout) {
   const auto reason = [&] {
     const bool can_ask = !at::areAnyTensorSubclassLike({a.query, a.key, a.value});
-    const char* const own = can_ask ? stock_reason(a, dropout) : nullptr;
+    const char* const own = can_ask && dropout == 0 ? why_stock(a) : nullptr;
     return own ? own : why_never(a);
   };
   HOTOPS_STOCK_ROUTE(routes::kStock, reason());
@@ -88,21 +86,23 @@ ResultLayout checked_layout(const Arguments& a) {
 }
 
 Forward forward(const Arguments& a) {
-  const Order order = checked_layout(a).order;
+  const ResultLayout layout = checked_layout(a);
   const auto laid_out = [&](const Forward& outputs) {
-    return Forward(as_result(std::get<0>(outputs), a, order), std::get<1>(outputs).contiguous());
+    return Forward(as_result(std::get<0>(outputs), a, layout.order),
+                   std::get<1>(outputs).contiguous());
   };
-  if (const char* reason = stock_reason(a, /*dropout=*/0)) {
-    HOTOPS_STOCK_ROUTE(routes::kStock, reason);
-    return laid_out(forward_on_stock(a));
-  }
-  return laid_out(forward_on_hopper(a, /*keeps_statistics=*/true));
+  const Route route = choose_route(a, layout);
+  if (const Sizes* sizes = std::get_if<Sizes>(&route))
+    return laid_out(forward_on_hopper(a, layout, *sizes, /*keeps_statistics=*/true));
+  HOTOPS_STOCK_ROUTE(routes::kStock, std::get<const char*>(route));
+  return laid_out(forward_on_stock(a));
 }
 
 Gradients backward(const at::Tensor& grad, const Arguments& a, const at::Tensor& result,
                    const at::Tensor& statistics, Wanted wanted) {
   const at::ScalarType dtype = a.query.scalar_type();
-  c10::SymDimVector sizes = checked_layout(a).sizes;
+  const ResultLayout layout = checked_layout(a);
+  c10::SymDimVector sizes = layout.sizes;
   check_saved("grad", grad, sizes, dtype, a.query.device());
   check_saved("result", result, sizes, dtype, a.query.device());
   sizes.back() = 2;
@@ -115,11 +115,12 @@ Gradients backward(const at::Tensor& grad, const Arguments& a, const at::Tensor&
     const auto& [of_query, of_key, of_value] = all;
     return Gradients(one(wanted[0], of_query), one(wanted[1], of_key), one(wanted[2], of_value));
   };
-  if (const char* reason = stock_reason(a, /*dropout=*/0)) {
-    HOTOPS_STOCK_ROUTE(routes::kStock, reason);
-    return laid_out(backward_on_stock(grad, a, result, statistics, wanted));
-  }
-  return laid_out(backward_on_hopper(grad, a, result, statistics.contiguous(), wanted));
+  const Route route = choose_route(a, layout);
+  if (const Sizes* folded = std::get_if<Sizes>(&route))
+    return laid_out(
+        backward_on_hopper(grad, a, layout, *folded, result, statistics.contiguous(), wanted));
+  HOTOPS_STOCK_ROUTE(routes::kStock, std::get<const char*>(route));
+  return laid_out(backward_on_stock(grad, a, result, statistics, wanted));
 }
 
 }  // namespace hotops::ops::attention

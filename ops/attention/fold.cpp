@@ -7,7 +7,9 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/common/dims.h"
 #include "ops/common/integers.h"
+#include "ops/common/tensors.h"
 
 namespace hotops::ops::attention {
 namespace {
@@ -15,28 +17,15 @@ namespace {
 /// For lengths, and for the number of tiles in all heads.
 constexpr int64_t kCountLimit = int64_t{1} << 30;
 
-/// Dims are counted from the back, and those that a tensor lacks have size 1.
-int64_t size_at(c10::IntArrayRef sizes, size_t back) {
-  return back <= sizes.size() ? sizes[sizes.size() - back] : 1;
-}
-
 int64_t heads_of(const at::Tensor& x) { return size_at(x.sizes(), 3); }
 
 int64_t stride_at(const at::Tensor& x, int back) {
-  return size_at(x.sizes(), back) > 1 ? x.stride(-back) : 0;
+  return ops::stride_at(x.sizes(), x.strides(), back);
 }
 
 template <class T>
 Heads<T> describe(T* data, const at::Tensor& x) {
   return {data, stride_at(x, 4), stride_at(x, 3), x.size(-2) > 1 ? x.stride(-2) : x.size(-1)};
-}
-
-/// With size 1 in the expanded dims, but for the last `kept`.
-at::Tensor unexpanded(at::Tensor x, int kept) {
-  for (int64_t dim = 0; dim < x.dim() - kept; ++dim) {
-    if (x.stride(dim) == 0 && x.size(dim) > 1) x = x.narrow(dim, 0, 1);
-  }
-  return x;
 }
 
 /// Whether the copy engine can read the rows of x where they lie.
@@ -114,8 +103,8 @@ Input Fold::input(const at::Tensor& x, int heads) {
 
 Mask Fold::mask(const at::Tensor& mask) {
   if (!mask.defined()) return {};
-  const at::Tensor& folded = owned_.emplace_back(
-      result_sizes_.size() > 4 ? with_one_batch_dim(unexpanded(mask, 0)) : mask);
+  const at::Tensor& folded =
+      owned_.emplace_back(result_sizes_.size() > 4 ? with_one_batch_dim(unexpanded(mask)) : mask);
   return {.data = folded.const_data_ptr(),
           .is_bool = folded.scalar_type() == c10::kBool,
           .batch_stride = stride_at(folded, 4),

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "ops/attention/fold.h"
-#include "ops/attention/layout.h"
 #include "ops/attention/route.h"
 #include "ops/common/device.h"
 #include "ops/common/integers.h"
@@ -29,13 +28,10 @@ bool suits_kernels(const Arguments& a) {
          (scale == 0 || (scale > 0x1p-60 && scale < 0x1p60));
 }
 
-/// A call that `why_stock` has accepted, but for its results.
+/// A call that `choose_route` has accepted, but for its results.
 struct Inputs {
-  explicit Inputs(const Arguments& a)
-      : layout(*result_layout(a)),
-        sizes(C10_AS_INTARRAYREF_SLOW(layout.sizes)),
-        problem{*folded_sizes(a, sizes)},
-        fold(problem, sizes) {
+  Inputs(const Arguments& a, const ResultLayout& layout, const Sizes& sizes)
+      : problem{sizes}, fold(problem, C10_AS_INTARRAYREF_SLOW(layout.sizes)) {
     problem.scale = static_cast<float>(scale_of(a));
     problem.causal = a.is_causal;
     problem.query = fold.input(a.query, problem.heads);
@@ -44,8 +40,6 @@ struct Inputs {
     problem.mask = fold.mask(a.mask);
   }
 
-  ResultLayout layout;
-  c10::IntArrayRef sizes;
   Problem problem;
   Fold fold;
 };
@@ -67,24 +61,32 @@ void launch([[maybe_unused]] const Problem& problem,
 
 }  // namespace
 
-const char* why_stock(const Arguments& a) {
+Route choose_route(const Arguments& a, const ResultLayout& layout) {
   const Gpu& gpu = gpu_of(a.query.device());
   if (!gpu.has_hopper_kernels) return reasons::kDevice;
-  const std::optional<ResultLayout> layout = result_layout(a);
-  if (!layout || is_empty(a) || !suits_kernels(a)) return reasons::kInput;
-  const std::optional<Sizes> sizes = folded_sizes(a, C10_AS_INTARRAYREF_SLOW(layout->sizes));
+  if (is_empty(a) || !suits_kernels(a)) return reasons::kInput;
+  const std::optional<Sizes> sizes = folded_sizes(a, C10_AS_INTARRAYREF_SLOW(layout.sizes));
   if (!sizes) return reasons::kInput;
-  return why_stock(Call{*sizes, gpu, tensor_cores_setting()});
+  const char* const reason = why_stock(Call{*sizes, gpu, tensor_cores_setting()});
+  return reason ? Route(reason) : Route(*sizes);
 }
 
-Forward forward_on_hopper(const Arguments& a, bool keeps_statistics) {
+const char* why_stock(const Arguments& a) {
+  if (!gpu_of(a.query.device()).has_hopper_kernels) return reasons::kDevice;
+  const std::optional<ResultLayout> layout = result_layout(a);
+  const Route route = layout ? choose_route(a, *layout) : reasons::kInput;
+  return std::holds_alternative<Sizes>(route) ? nullptr : std::get<const char*>(route);
+}
+
+Forward forward_on_hopper(const Arguments& a, const ResultLayout& layout, const Sizes& sizes,
+                          bool keeps_statistics) {
   HOTOPS_ROUTE(routes::kHopper);
   const c10::DeviceGuard on_device(a.query.device());
-  Inputs in(a);
-  ResultLayout padded = in.layout;
+  Inputs in(a, layout, sizes);
+  ResultLayout padded = layout;
   padded.sizes.back() = in.problem.value_size;
   const at::Tensor result = empty_result(a, padded);
-  const at::Tensor statistics = keeps_statistics ? empty_statistics(a, in.layout) : at::Tensor();
+  const at::Tensor statistics = keeps_statistics ? empty_statistics(a, layout) : at::Tensor();
   in.problem.result = in.fold.output(result);
   if (keeps_statistics)
     in.problem.statistics = static_cast<Statistics*>(statistics.mutable_data_ptr());
@@ -96,11 +98,12 @@ Forward forward_on_hopper(const Arguments& a, bool keeps_statistics) {
           statistics};
 }
 
-Gradients backward_on_hopper(const at::Tensor& grad, const Arguments& a, const at::Tensor& result,
+Gradients backward_on_hopper(const at::Tensor& grad, const Arguments& a, const ResultLayout& layout,
+                             const Sizes& sizes, const at::Tensor& result,
                              const at::Tensor& statistics, Wanted wanted) {
   HOTOPS_ROUTE(routes::kHopper);
   const c10::DeviceGuard on_device(a.query.device());
-  Inputs in(a);
+  Inputs in(a, layout, sizes);
   Problem& p = in.problem;
   Fold& fold = in.fold;
   // The kernels only read these two.

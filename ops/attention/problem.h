@@ -1,7 +1,10 @@
 // One attention call, as the kernels see it. docs/attention.md defines the words.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+
+#include "ops/common/integers.h"
 
 namespace hotops::ops::attention {
 
@@ -62,12 +65,12 @@ struct Sizes {
   int value_size = 0;
 
   constexpr int key_heads() const { return heads / group; }
-  constexpr int query_tiles() const { return (queries + kTileRows - 1) / kTileRows; }
-  constexpr int key_tiles() const { return (keys + kTileRows - 1) / kTileRows; }
+  constexpr int query_tiles() const { return ceil_div<int>(queries, kTileRows); }
+  constexpr int key_tiles() const { return ceil_div<int>(keys, kTileRows); }
 
   /// The head size that the kernels work with, filling up with zeros.
   constexpr int padded_size() const {
-    return ((key_size > value_size ? key_size : value_size) + 31) / 32 * 32;
+    return ceil_div<int>(std::max(key_size, value_size), 32) * 32;
   }
 };
 

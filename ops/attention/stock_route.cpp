@@ -15,6 +15,7 @@
 #include "ops/attention/steps.h"
 #include "ops/attention/stock.h"
 #include "ops/attention/stock_kernels.h"
+#include "ops/common/tensors.h"
 
 namespace hotops::ops::attention {
 namespace {
@@ -71,10 +72,8 @@ class Inputs {
   /// The kernels take only masks that are added. An expanded one stays small.
   void make_mask_additive() {
     if (!mask_.defined() || mask_.scalar_type() != at::kBool) return;
-    for (int64_t dim = 0; dim < mask_.dim() - 1; ++dim) {
-      if (mask_.stride(dim) == 0) mask_ = mask_.narrow(dim, 0, 1);
-    }
-    mask_ = at::where(mask_, 0.0, query_.new_full({}, -std::numeric_limits<double>::infinity()));
+    mask_ = at::where(unexpanded(mask_, /*kept=*/1), 0.0,
+                      query_.new_full({}, -std::numeric_limits<double>::infinity()));
   }
 
   /// Whether stock picks the kernel of stock_kernels.h for this device.

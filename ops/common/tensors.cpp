@@ -19,6 +19,13 @@ const char* stock_reason(std::initializer_list<const at::Tensor*> inputs) {
   return reasons::kInput;
 }
 
+at::Tensor unexpanded(at::Tensor x, int kept) {
+  for (int64_t dim = 0; dim < x.dim() - kept; ++dim) {
+    if (x.stride(dim) == 0 && x.size(dim) > 1) x = x.narrow(dim, 0, 1);
+  }
+  return x;
+}
+
 std::optional<Dtype> kernel_dtype(c10::ScalarType type) {
   switch (type) {
     case c10::kBool:

@@ -17,6 +17,9 @@ bool is_plain(const at::Tensor& tensor);
 /// One of route.h's reasons, for a family whose kernels take tensors of any size but 0.
 const char* stock_reason(std::initializer_list<const at::Tensor*> inputs);
 
+/// A view with size 1 in the dims that `expand` made, but for the last `kept` dims.
+at::Tensor unexpanded(at::Tensor x, int kept = 0);
+
 std::optional<Dtype> kernel_dtype(c10::ScalarType type);
 
 /// Adds the next slower dim, merged into the one before if the strides allow. Fails if that would

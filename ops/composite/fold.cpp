@@ -12,6 +12,8 @@
 
 #include "ops/composite/route.h"
 
+#include "ops/common/tensors.h"
+
 namespace hotops::ops::composite {
 namespace {
 
@@ -233,11 +235,7 @@ std::optional<Folded> fold(const at::Tensor& query, const at::Tensor& key, const
 at::Tensor unexpanded(const at::Tensor& x) {
   // Each element has a derivative of its own, though they share their memory.
   if (x.requires_grad() || x._fw_grad(/*level=*/0).defined()) return x;
-  at::Tensor view = x;
-  for (int64_t dim = 0; dim < x.dim(); ++dim) {
-    if (x.stride(dim) == 0 && x.size(dim) > 1) view = view.narrow(dim, 0, 1);
-  }
-  return view;
+  return ops::unexpanded(x);
 }
 
 void spoil_empty_rows(const at::Tensor& result, const at::Tensor& mask) {

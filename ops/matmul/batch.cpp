@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/common/dims.h"
 #include "ops/split/plan.h"
 
 namespace hotops::ops::matmul {
@@ -17,15 +18,6 @@ struct Dim {
     return slower.a_stride == size * a_stride && slower.b_stride == size * b_stride;
   }
 };
-
-/// Dims are counted from the back, and those that a tensor lacks have size 1.
-int64_t size_at(c10::IntArrayRef sizes, size_t back) {
-  return back <= sizes.size() ? sizes[sizes.size() - back] : 1;
-}
-
-int64_t stride_at(const Layout& layout, size_t back) {
-  return size_at(layout.sizes, back) > 1 ? layout.strides[layout.sizes.size() - back] : 0;
-}
 
 Matrix<const float> first_matrix(const Layout& layout) {
   return {layout.data, layout.strides[layout.strides.size() - 2], layout.strides.back()};
@@ -57,8 +49,8 @@ std::optional<Problem> in_place(const Layout& a, const Layout& b) {
   Dim dims[3] = {{a.rows(), problem.a.first.row_stride}};  // Rows, then the inner and outer dim.
   int last = 0;
   for (size_t back = 3; back <= std::max(a.sizes.size(), b.sizes.size()); ++back) {
-    const Dim dim{std::max(size_at(a.sizes, back), size_at(b.sizes, back)), stride_at(a, back),
-                  stride_at(b, back)};
+    const Dim dim{std::max(size_at(a.sizes, back), size_at(b.sizes, back)),
+                  stride_at(a.sizes, a.strides, back), stride_at(b.sizes, b.strides, back)};
     if (dim.size == 1) continue;
     // A single row has no stride of its own.
     const bool replaces = dims[last].size == 1 && dim.b_stride == 0;

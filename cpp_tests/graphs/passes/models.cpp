@@ -1,6 +1,7 @@
 #include "cpp_tests/graphs/passes/models.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/ops/randn.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/jit/frontend/resolver.h>
@@ -88,6 +89,17 @@ void expect_same(const c10::IValue& actual, const c10::IValue& expected) {
     EXPECT_EQ(difference.mismatch, "") << difference.name;
     EXPECT_LE(difference.relative_error, difference.dtype == at::kDouble ? 1e-9 : 1e-6)
         << difference.name;
+  }
+}
+
+void expect_same_in_both_modes(Module& actual, Module& expected) {
+  for (const bool training : {false, true}) {
+    const auto result = [&](Module& model) {
+      model.train(training);
+      at::manual_seed(1);
+      return model.forward(forward_inputs(at::kFloat));
+    };
+    expect_same(result(actual), result(expected));
   }
 }
 

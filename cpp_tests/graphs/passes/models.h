@@ -32,6 +32,9 @@ std::string hotops_calls(const Module& model, const std::string& method = "forwa
 /// Expects the same dtypes, shapes and values in two results, to within rounding.
 void expect_same(const c10::IValue& actual, const c10::IValue& expected);
 
+/// The same for two models' results, in eval mode and then in training with equal random draws.
+void expect_same_in_both_modes(Module& actual, Module& expected);
+
 struct RewriteCase {
   std::string body;
   std::string calls;  ///< `hotops_calls` afterwards

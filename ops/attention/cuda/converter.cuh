@@ -32,7 +32,7 @@ class RawRow {
       parts[0] = fmaxf(fmaxf(parts[0], fabsf(run.x)), fabsf(run.y));
       parts[1] = fmaxf(fmaxf(parts[1], fabsf(run.z)), fabsf(run.w));
     }
-    return __reduce_max_sync(kAllLanes, __float_as_uint(fmaxf(parts[0], parts[1])));
+    return __float_as_uint(warp_max(fmaxf(parts[0], parts[1])));
   }
 
   __device__ void store_split(uint32_t tile, split::Scale scale) const {

@@ -11,13 +11,16 @@ namespace hotops::ops::attention::cuda {
 /// The pass over memory pays for itself once so many blocks stream each tile.
 inline constexpr int kReadsWorthPacking = 14;
 
+/// sizeof(Packed), for a head size that is known only at run time.
+constexpr int packed_stage_bytes(int size) { return 2 * size * kTileRows * 4 + 128; }
+
 /// The scratch for a sweep's packed stages, or 0 if it has none.
 inline int64_t packed_bytes(const Problem& p, bool holds_queries) {
   const int64_t reads = (holds_queries ? int64_t{p.queries} * p.group : p.keys) / kBlockRows;
   if (reads < kReadsWorthPacking * (p.may_be_triangular() ? 2 : 1)) return 0;
   const int64_t tiles =
       holds_queries ? int64_t{p.key_heads()} * p.key_tiles() : int64_t{p.heads} * p.query_tiles();
-  const int64_t bytes = p.batches * tiles * (2 * p.padded_size() * kTileRows * 4 + 128);
+  const int64_t bytes = p.batches * tiles * packed_stage_bytes(p.padded_size());
   // Padding and broadcasting can make the copy much larger than what it is a copy of.
   return bytes <= p.input_bytes() ? bytes : 0;
 }
@@ -63,7 +66,7 @@ __global__ void __launch_bounds__(sm90::kWarpgroupSize)
 /// Does nothing unless the sweep has memory for it.
 template <class S>
 cudaError_t pack(const Sweep& sweep, cudaStream_t stream) {
-  static_assert(sizeof(Packed<S::kSize>) == S::kStageBytes + 128);
+  static_assert(sizeof(Packed<S::kSize>) == packed_stage_bytes(S::kSize));
   if (!sweep.packed) return cudaSuccess;
   const int heads = S::streamed_heads(sweep.problem);
   const int tiles = S::streamed_tiles(sweep.problem);

@@ -1,4 +1,3 @@
-#include <ATen/Context.h>
 #include <gtest/gtest.h>
 
 #include "cpp_tests/graphs/passes/models.h"
@@ -48,14 +47,7 @@ TEST(Dropout, AScriptedModelIsFusedInEvalModeAndDropsAsBeforeInTraining) {
     rewritten = saved_and_loaded(rewritten);
     EXPECT_TRUE(hotops_calls(rewritten).ends_with(fused)) << hotops_calls(rewritten);
     EXPECT_TRUE(graphs::find_rewrites(rewritten).rewrites.empty());
-    for (const bool training : {false, true}) {
-      const auto result = [&](Module& model) {
-        model.train(training);
-        at::manual_seed(1);
-        return model.forward(forward_inputs(at::kFloat));
-      };
-      expect_same(result(rewritten), result(original));
-    }
+    expect_same_in_both_modes(rewritten, original);
   }
 }
 

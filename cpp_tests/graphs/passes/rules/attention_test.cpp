@@ -1,4 +1,3 @@
-#include <ATen/Context.h>
 #include <gtest/gtest.h>
 
 #include <cstdlib>
@@ -109,14 +108,7 @@ TEST(AttentionPass, ACallThatDropsStaysStocks) {
   rewritten = saved_and_loaded(rewritten);
   EXPECT_EQ(hotops_calls(rewritten), "attention attention");
   EXPECT_TRUE(graphs::find_rewrites(rewritten).rewrites.empty());
-  for (const bool training : {false, true}) {
-    const auto result = [&](Module& model) {
-      model.train(training);
-      at::manual_seed(1);
-      return model.forward(forward_inputs(at::kFloat));
-    };
-    expect_same(result(rewritten), result(original));
-  }
+  expect_same_in_both_modes(rewritten, original);
 }
 
 TEST(AttentionPass, ReadsScalesMasksAndCastsInAnyOrder) {

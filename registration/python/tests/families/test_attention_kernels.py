@@ -8,18 +8,11 @@ import torch
 from benchmarks import measure
 from benchmarks.operators import attention_accuracy as accuracy
 from benchmarks.operators.attention_accuracy import heads, math_attention, with_gradients
-from watching import has_hopper_kernels, taking
+from watching import taking
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("forced_kernels")]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("hopper", "forced_kernels")]
 LOWEST = torch.finfo(torch.float32).min
 ours = torch.ops.hotops.attention
-
-
-@pytest.fixture(autouse=True)
-def hopper():
-    if not has_hopper_kernels():
-        pytest.skip("no Hopper GPU, or no code for it in this build")
-    torch.manual_seed(0)
 
 
 def inputs(queries, keys, size=64, batch=2, count=2, group=1, value_size=None):

@@ -6,16 +6,10 @@ import torch.nn.functional as F
 
 from benchmarks import measure
 from benchmarks.operators import accuracy
-from watching import has_hopper_kernels, taking
+from watching import taking
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("hopper")]
 DENSE_RANDOM = ["normal", "uniform"]
-
-
-@pytest.fixture(autouse=True)
-def hopper():
-    if not has_hopper_kernels():
-        pytest.skip("no Hopper GPU, or no code for it in this build")
 
 
 def within_bounds(family, errors):
