@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "ops/common/device.h"
@@ -41,14 +42,21 @@ bool allows_tf32() {
          at::Float32Precision::TF32;
 }
 
-std::variant<HopperRoute, StockReason> route_of(const at::Tensor& a, const at::Tensor& b) {
+/// For a @ b, or a @ b.t() if b is a weight. That view would add to the cost of a stock route.
+std::variant<HopperRoute, StockReason> route_of(const at::Tensor& a, const at::Tensor& b,
+                                                bool is_weight = false) {
   const Gpu& gpu = gpu_of(a.device());
   if (!gpu.has_hopper_kernels) return reasons::kDevice;
   if (!holds_matrices(a.device(), a) || !holds_matrices(a.device(), b) ||
-      !product_sizes(a.sizes(), b.sizes())) {
+      (is_weight && b.dim() > 2))
     return reasons::kInput;
+  Call call{layout_of(a), layout_of(b), gpu, allows_tf32(), tensor_cores_setting()};
+  if (is_weight) {
+    std::ranges::reverse(call.b.sizes);
+    std::ranges::reverse(call.b.strides);
   }
-  return choose_route({layout_of(a), layout_of(b), gpu, allows_tf32(), tensor_cores_setting()});
+  if (!product_sizes(call.a.sizes, call.b.sizes)) return reasons::kInput;
+  return choose_route(call);
 }
 
 bool is_below_infinity_on_cpu(const at::Tensor& x) {
@@ -84,20 +92,16 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias, Activation activation) {
-  StockReason reason = gpu_of(x.device()).has_hopper_kernels ? reasons::kInput : reasons::kDevice;
-  if (weight.is_cuda() && is_plain(weight) && weight.dim() == 2) {
+  const auto route = route_of(x, weight, /*is_weight=*/true);
+  const auto* hopper = std::get_if<HopperRoute>(&route);
+  if (hopper) {
     const at::Tensor b = weight.t();
     const at::Tensor addend = bias.value_or(at::Tensor());
-    const auto route = route_of(x, b);
-    if (const auto* hopper = std::get_if<HopperRoute>(&route)) {
-      // Whether stock takes any other bias depends on how it folds x.
-      if (!addend.defined() || (adds_in_place(addend, x, b) && (x.dim() == 2 || addend.dim() <= 1)))
-        return run_with_bias(x, b, addend, activation, *hopper);
-    } else {
-      reason = std::get<StockReason>(route);
-    }
+    // Whether stock takes any other bias depends on how it folds x.
+    if (!addend.defined() || (adds_in_place(addend, x, b) && (x.dim() == 2 || addend.dim() <= 1)))
+      return run_with_bias(x, b, addend, activation, *hopper);
   }
-  HOTOPS_STOCK_ROUTE(routes::kStock, reason);
+  HOTOPS_STOCK_ROUTE(routes::kStock, hopper ? reasons::kInput : std::get<StockReason>(route));
   return activate(stock::linear(x, weight, bias, Activation::kNone), activation);
 }
 
