@@ -2,6 +2,7 @@
 
 #include <ATen/ExpandUtils.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "ops/common/device.h"
