@@ -66,7 +66,7 @@ struct Region {
     if (epilogue.results.seams.is_gated) {
 #pragma unroll
       for (int i = 0; i < kCount / 2; ++i) values[i] = swish(values[2 * i]) * values[2 * i + 1];
-      count /= 2;
+      count = min(count, kCount) / 2;
     } else if (is_whole) {
       activate(values, epilogue.activation);
     }
