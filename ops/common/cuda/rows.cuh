@@ -28,6 +28,18 @@ inline constexpr int kPackSize = kPackBytes / sizeof(T);
 template <class T>
 using FullPack = Pack<T, kPackSize<T>>;
 
+template <class T>
+__device__ float widened(const FullPack<T>& pack, int i) {
+  if constexpr (std::is_same_v<T, __half>) {
+    const auto pair = reinterpret<__half2>(pack.word(i / 2));
+    return i % 2 == 0 ? __low2float(pair) : __high2float(pair);
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    return __uint_as_float(i % 2 == 0 ? pack.word(i / 2) << 16 : pack.word(i / 2) & 0xFFFF0000);
+  } else {
+    return pack[i];
+  }
+}
+
 /// The pack of item(0), item(1) and so on, each rounded from a float.
 template <class T, class Function>
 __device__ FullPack<T> rounded_pack(const Function& item) {
@@ -47,24 +59,22 @@ __device__ FullPack<T> load_aligned(const T* first) {
   return reinterpret<FullPack<T>>(__ldg(reinterpret_cast<const uint4*>(first)));
 }
 
-/// A pack from any address. 16-bit items take five loads: three aligned pairs, and two singles.
+/// A pack from any multiple of 4 bytes.
 template <class T>
-__device__ FullPack<T> load_unaligned(const T* first) {
-  if constexpr (sizeof(T) == 4) {
-    return FullPack<T>::of([&](int i) { return __ldg(first + i); });
-  } else {
-    const auto* const items = reinterpret_cast<const uint16_t*>(first);
-    const bool odd = reinterpret_cast<uintptr_t>(first) % 4 != 0;
-    const auto* const pairs = reinterpret_cast<const uint32_t*>(items + odd);
-    const uint32_t words[] = {__ldg(pairs), __ldg(pairs + 1), __ldg(pairs + 2)};
-    const uint32_t single = __ldg(items + (odd ? 0 : 6));
-    const uint32_t last = __ldg(items + 7);
-    return FullPack<T>::of_words([&](int i) {
-      if (i == 3) return __byte_perm(odd ? words[2] : single, last, odd ? 0x5432 : 0x5410);
-      const uint32_t before = i == 0 ? single : words[i - 1];
-      return __byte_perm(before, words[i], !odd ? 0x7654 : i == 0 ? 0x5410 : 0x5432);
-    });
-  }
+__device__ FullPack<T> load_words(const T* first) {
+  return FullPack<T>::of_words(
+      [&](int i) { return __ldg(reinterpret_cast<const uint32_t*>(first) + i); });
+}
+
+/// A pack of 16-bit items from any other address: a single item, three pairs, and a single item.
+template <class T>
+__device__ FullPack<T> load_straddling(const T* first) {
+  const auto* const items = reinterpret_cast<const uint16_t*>(first);
+  const auto* const pairs = reinterpret_cast<const uint32_t*>(items + 1);
+  const uint32_t words[] = {__ldg(items), __ldg(pairs), __ldg(pairs + 1), __ldg(pairs + 2),
+                            __ldg(items + 7)};
+  return FullPack<T>::of_words(
+      [&](int i) { return __byte_perm(words[i], words[i + 1], i == 0 ? 0x5410 : 0x5432); });
 }
 
 /// Finds the rows of an Operand whose flat index is the number of a row.
@@ -72,7 +82,9 @@ template <class T>
 class Rows {
  public:
   explicit Rows(const Operand& operand)
-      : data_(static_cast<const T*>(operand.data)), dims_(operand.dims) {
+      : data_(static_cast<const T*>(operand.data)),
+        dims_(operand.dims),
+        slowest_stride_(operand.strides[dims_ - 1]) {
     for (int d = 0; d < dims_; ++d) {
       sizes_[d] = Divisor<uint32_t>(operand.sizes[d]);
       strides_[d] = operand.strides[d];
@@ -97,12 +109,13 @@ class Rows {
       first += digit * strides_[d];
       row = higher;
     }
-    return first + row * strides_[dims_ - 1];
+    return first + row * slowest_stride_;
   }
 
  private:
   const T* data_;
   int dims_;
+  int64_t slowest_stride_;
   Divisor<uint32_t> sizes_[Operand::kMaxDims];
   int64_t strides_[Operand::kMaxDims] = {};
 };

@@ -9,19 +9,32 @@
 
 #include "ops/norm/cuda/norm.h"
 
+#include "ops/common/cuda/prefetch.cuh"
+#include "ops/common/cuda/share.cuh"
 #include "ops/norm/cuda/statistics.cuh"
 #include "ops/norm/cuda/team.cuh"
 
 namespace hotops::ops::norm::cuda {
 namespace {
 
-/// A thread has two sums for each of its columns, and these many columns leave it 128 registers.
-constexpr int kThreads = 512;
+/// A thread has two sums for each of its columns, so the more it has, the fewer fit on an SM.
 constexpr int kColumnsPerThread = 16;
+template <class T>
+constexpr int kMoreColumns = sizeof(T) == 2 ? 24 : 32;
+constexpr int block_size(int columns) { return columns <= 16 ? 512 : columns <= 24 ? 384 : 256; }
+
+constexpr int kThreads = block_size(kColumnsPerThread);
 constexpr int kSegment = kThreads * kColumnsPerThread;
 
-template <class T, bool kRagged>
-using ShareOf = Share<T, kColumnsPerThread / kPackSize<T>, kRagged>;
+template <class T>
+constexpr int kPacks = kColumnsPerThread / kPackSize<T>;
+
+/// Which leaves each thread two edges.
+template <class T>
+constexpr int kSmallestRaggedTeam = kPackSize<T>;
+
+template <class T>
+using RaggedShare = Share<T, kPacks<T>, kSmallestRaggedTeam<T>>;
 
 /// All that an item's gradient needs to know of the rest of its row.
 struct Summary {
@@ -29,6 +42,7 @@ struct Summary {
     return fmaf(-y, mean_of_product, g - mean) * statistics.inverse_deviation;
   }
 
+  float pivot;
   Statistics statistics;
   float mean;  ///< Of g.
   float mean_of_product;
@@ -45,77 +59,80 @@ struct Arguments {
   T* x_grad;
   float* partials;     ///< (weight or bias, block, column). Null if neither gradient is wanted.
   Summary* summaries;  ///< Only for rows in segments.
+  bool prefetches;
 };
 
-/// A thread's items of one row or segment.
 template <class S>
-struct Loaded {
-  __device__ Loaded(const Arguments<typename S::Item>& args, const S& share, uint32_t row)
-      : share(share), x(share.load(args.x[row])), grad(share.load(args.grad[row])) {
+__device__ Values<S> weighted(const typename S::Items& grad, const typename S::Items& weight) {
+  Values<S> g;
 #pragma unroll
-    for (int i = 0; i < S::kItems; ++i) g[i] = grad[i];
-    if (args.weight) share.for_each_with(args.weight, [&](int i, float weight) { g[i] *= weight; });
+  for (int i = 0; i < S::kItems; ++i) g.at[i] = grad[i] * weight[i];
+  return g;
+}
+
+/// The sums over a row that make its Summary.
+struct Sums {
+  template <class S>
+  __device__ void add(const Values<S>& distances, const Values<S>& g) {
+    of[0] += distances.sum();
+    of[1] += distances.dot(distances);
+    of[2] += g.sum();
+    of[3] += distances.dot(g);
   }
 
-  S share;
-  S::Items x;
-  S::Items grad;
-  float g[S::kItems];
-};
+  __device__ Summary summary(const Moments& moments, float pivot) const {
+    const Statistics statistics = moments.statistics(of[0], of[1]);
+    const float of_g = moments.is_centered ? of[2] : 0;
+    const float of_products = fmaf(statistics.shift, of_g, of[3] * statistics.inverse_deviation);
+    return {pivot, statistics, of_g * moments.inverse_width, of_products * moments.inverse_width};
+  }
 
-/// `pass` calls its argument with each Loaded of the row.
-template <class Team, class Pass>
-__device__ Summary summarize(const Moments& moments, Team& team, const Pass& pass) {
-  const float pivot = moments.pivot(team, [&](const auto& function) {
-    pass([&](const auto& in) { in.share.for_each([&](int i) { function(in.x[i]); }); });
-  });
-  float sums[4] = {};
-  pass([&](const auto& in) {
-    float parts[4] = {};
-    in.share.for_each([&](int i) {
-      const float distance = in.x[i] - pivot;
-      parts[0] += distance;
-      parts[1] = fmaf(distance, distance, parts[1]);
-      parts[2] += in.g[i];
-      parts[3] = fmaf(distance, in.g[i], parts[3]);
-    });
-    for (int i = 0; i < 4; ++i) sums[i] += parts[i];
-  });
-  team.add_up(sums);
-  const Statistics statistics = moments.statistics(pivot, sums[0], sums[1]);
-  const float products = moments.is_centered ? fmaf(-statistics.offset, sums[2], sums[3]) : sums[3];
-  return {statistics, moments.is_centered ? sums[2] * moments.inverse_width : 0,
-          products * statistics.inverse_deviation * moments.inverse_width};
-}
+  float of[4] = {-0.0F, -0.0F, -0.0F, -0.0F};
+};
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     summary_kernel(const __grid_constant__ Arguments<T> args) {
-  using S = ShareOf<T, true>;
+  using S = RaggedShare<T>;
+  const Moments& moments = args.moments;
   const uint32_t row = blockIdx.x;
-  const int width = args.moments.width;
-  Team</*kManyLarge=*/false> team;
-  const Summary summary = summarize(args.moments, team, [&](const auto& function) {
-    for (int first = 0; first < width; first += kSegment) {
-      const S share(threadIdx.x, kThreads, int64_t{row} * width, first,
-                    min(first + kSegment, width));
-      function(Loaded<S>(args, share, row));
+  const auto pass = [&](const auto& function) {
+    for (uint32_t first = 0; first < moments.width; first += kSegment) {
+      const S share(threadIdx.x, kThreads, int64_t{row} * moments.width, first,
+                    min(first + kSegment, moments.width));
+      function(share, Values<S>(share.load(args.x[row])));
     }
+  };
+  Team</*kManyLarge=*/false> team;
+  float pivot[1] = {};
+  if (moments.is_centered) {
+    pass([&](const S&, const Values<S>& x) { pivot[0] += x.sum(moments.inverse_width); });
+    team.add_up(pivot);
+  }
+  Sums sums;
+  pass([&](const S& share, Values<S> x) {
+    x.subtract(share, pivot[0]);
+    sums.add(x, weighted<S>(share.load(args.grad[row]),
+                            share.only_if(args.weight).load_shifted(args.weight, 1)));
   });
-  if (threadIdx.x == 0) args.summaries[row] = summary;
+  team.add_up(sums.of);
+  if (threadIdx.x == 0) args.summaries[row] = sums.summary(moments, pivot[0]);
 }
 
 /// Adds up the teams' sums for `count` columns from `first` on.
 template <class S>
 __device__ void write_partials(const S& share, const float (&sums)[S::kItems], int first, int count,
                                float* partials) {
-  __shared__ float of_teams[kThreads * (kColumnsPerThread + 2)];
+  __shared__ float of_teams[block_size(S::kInPacks) * S::kItems];
   __syncthreads();
-  share.for_each_column(
-      [&](int i, int column) { of_teams[threadIdx.y * count + column - first] = sums[i]; });
+#pragma unroll
+  for (int i = 0; i < S::kItems; ++i) {
+    if (share.has(i)) of_teams[threadIdx.y * count + share.column_of(i) - first] = sums[i];
+  }
   __syncthreads();
   for (int c = threadIdx.y * blockDim.x + threadIdx.x; c < count; c += blockDim.x * blockDim.y) {
     float total = 0;
+#pragma unroll 4
     for (int team = 0; team < blockDim.y; ++team) total += of_teams[team * count + c];
     partials[first + c] = total;
   }
@@ -123,52 +140,76 @@ __device__ void write_partials(const S& share, const float (&sums)[S::kItems], i
 
 /// The grid is segments by blocks.
 template <class S>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(block_size(S::kInPacks), 1)
     gradient_kernel(const __grid_constant__ Arguments<typename S::Item> args) {
-  const int width = args.moments.width;
-  const int first = blockIdx.x * kSegment;
-  const int end = args.summaries ? min(first + kSegment, width) : width;
+  using Items = S::Items;
+  const Moments& moments = args.moments;
+  const uint32_t first = blockIdx.x * kSegment;
+  const uint32_t end = args.summaries ? min(first + kSegment, moments.width) : moments.width;
   const uint32_t step = gridDim.y * blockDim.y;
   const uint32_t first_row = blockIdx.y * blockDim.y + threadIdx.y;
-  const S columns(threadIdx.x, blockDim.x, int64_t{first_row} * width, first, end);
+  const S columns(threadIdx.x, blockDim.x, int64_t{first_row} * moments.width, first, end);
+  const Items weight = columns.only_if(args.weight).load_shifted(args.weight, 1);
   Team</*kManyLarge=*/true> team;
   float weight_sums[S::kItems] = {};
   float bias_sums[S::kItems] = {};
 
-  for (uint32_t own_row = first_row; __any_sync(kAllLanes, own_row < args.rows); own_row += step) {
-    const uint32_t row = min(own_row, args.rows - 1);
-    S share = columns;
-    if (own_row != row) share.clear();
-    // The registers have no room for the next row, but memory should not wait for this one's sums.
-    if (own_row + step < args.rows) {
-      share.prefetch(args.x[row + step]);
-      share.prefetch(args.grad[row + step]);
+  for (uint32_t row = first_row; __any_sync(kAllLanes, row < args.rows); row += step) {
+    const S share = columns.only_if(row < args.rows);
+    const Items x_items = share.load(args.x[row]);
+    const Items grad = share.load(args.grad[row]);
+    const uint32_t line = first + threadIdx.x * (kLineBytes / sizeof(typename S::Item));
+    if (line < end && row < args.rows) {
+      if (args.sum_grad) prefetch_to_l2(args.sum_grad[row] + line);
+      if (args.prefetches && row + step < args.rows) {
+        prefetch_to_l2(args.x[row + step] + line);
+        prefetch_to_l2(args.grad[row + step] + line);
+      }
     }
-    if (args.sum_grad) share.prefetch(args.sum_grad[row]);
-    const Loaded<S> in(args, share, row);
-    const Summary summary =
-        args.summaries ? args.summaries[row]
-                       : summarize(args.moments, team, [&](const auto& function) { function(in); });
-    float x_grad[S::kItems] = {};
-    share.for_each([&](int i) {
-      const float y = summary.statistics.normalized(in.x[i]);
-      weight_sums[i] = fmaf(in.grad[i], y, weight_sums[i]);
-      bias_sums[i] += in.grad[i];
-      x_grad[i] = summary.x_grad(in.g[i], y);
-    });
+
+    Values<S> x(x_items);
+    const Values<S> g = weighted<S>(grad, weight);
+    Summary summary;
+    if (args.summaries) {
+      summary = args.summaries[row];
+      x.subtract(share, summary.pivot);
+    } else {
+      float pivot[1] = {};
+      if (moments.is_centered) {
+        pivot[0] = x.sum(moments.inverse_width);
+        team.add_up(pivot);
+        x.subtract(share, pivot[0]);
+      }
+      Sums sums;
+      sums.add(x, g);
+      team.add_up(sums.of);
+      summary = sums.summary(moments, pivot[0]);
+    }
+    if (row >= args.rows) continue;
+
+    float x_grad[S::kItems];
+#pragma unroll
+    for (int i = 0; i < S::kItems; ++i) {
+      const float y = summary.statistics.normalized(x.at[i]);
+      weight_sums[i] = fmaf(grad[i], y, weight_sums[i]);
+      bias_sums[i] += grad[i];
+      x_grad[i] = summary.x_grad(g.at[i], y);
+    }
     if (!args.x_grad) continue;
     if (args.sum_grad) {
-      const auto further = share.load(args.sum_grad[row]);
+      const Items further = share.load(args.sum_grad[row]);
 #pragma unroll
       for (int i = 0; i < S::kItems; ++i) x_grad[i] += further[i];
     }
-    share.store(args.x_grad + int64_t{row} * width, S::rounded([&](int i) { return x_grad[i]; }));
+    share.store(args.x_grad + uint64_t{row} * moments.width,
+                Items::rounded([&](int i) { return x_grad[i]; }));
   }
 
   if (!args.partials) return;
-  float* const partials = args.partials + int64_t{blockIdx.y} * width;
+  float* const partials = args.partials + int64_t{blockIdx.y} * moments.width;
   write_partials(columns, weight_sums, first, end - first, partials);
-  write_partials(columns, bias_sums, first, end - first, partials + int64_t{gridDim.y} * width);
+  write_partials(columns, bias_sums, first, end - first,
+                 partials + int64_t{gridDim.y} * moments.width);
 }
 
 constexpr int kTotalWarps = 16;
@@ -196,13 +237,27 @@ template <class T>
 struct Plan {
   Plan(const Backward& p, const Gpu& gpu) {
     constexpr int kSize = kPackSize<T>;
-    is_ragged = p.width % kSize != 0 || !Rows<T>(p.x).are_aligned() ||
-                !Rows<T>(p.grad).are_aligned() || !Rows<T>(p.sum_grad).are_aligned() ||
-                !is_aligned(p.weight, kPackBytes);
-    const int64_t needed = team_size(p.width / kSize, kColumnsPerThread / kSize, is_ragged);
+    const bool is_ragged = p.width % kSize != 0 || !Rows<T>(p.x).are_aligned() ||
+                           !Rows<T>(p.grad).are_aligned() || !Rows<T>(p.sum_grad).are_aligned() ||
+                           !is_aligned(p.weight, kPackBytes);
+    const int64_t packs = p.width / kSize;
+    const int64_t needed =
+        team_size(packs, kPacks<T>, is_ragged ? kSmallestRaggedTeam<T> : kSmallestTeam);
+    kernel = is_ragged ? gradient_kernel<RaggedShare<T>> : gradient_kernel<Share<T, kPacks<T>, 0>>;
     segments = needed > kThreads ? ceil_div(p.width, kSegment) : 1;
     threads = static_cast<int>(std::min<int64_t>(needed, kThreads));
     teams = kThreads / threads;
+    // More columns pay if they put more rows under way, or as many with no barriers.
+    constexpr int kMore = kMoreColumns<T>;
+    const int64_t smaller = team_size(packs, kMore / kSize);
+    if (!is_ragged && block_size(kMore) / smaller + (smaller <= kWarpSize) > teams) {
+      kernel = gradient_kernel<Share<T, kMore / kSize, 0>>;
+      threads = static_cast<int>(smaller);
+      teams = block_size(kMore) / threads;
+    }
+    // Memory must not wait for a row's sums. Many teams cover for each other if their rows are
+    // large enough; if not, they ask for the next row ahead.
+    prefetches = teams < 4 || teams * p.width * sizeof(T) < 28 * 1024;
     // Ragged rows start alike, and so give a thread the same columns, only kSize rows apart.
     const int64_t multiple = p.width % kSize != 0 && teams % kSize != 0 ? kSize : 1;
     const int64_t fitting = std::max<int64_t>(gpu.sm_count / segments / multiple, 1) * multiple;
@@ -211,11 +266,12 @@ struct Plan {
     scratch_bytes = partial_bytes + (segments > 1 ? p.rows * sizeof(Summary) : 0);
   }
 
-  bool is_ragged;
+  void (*kernel)(Arguments<T>);
   int64_t segments;
   int threads;
   int teams;
   int blocks;
+  bool prefetches;
   int64_t partial_bytes;
   int64_t scratch_bytes;
 };
@@ -231,11 +287,11 @@ cudaError_t launch(const Backward& p, const Plan<T>& plan, char* scratch, cudaSt
       static_cast<const T*>(p.weight),
       static_cast<T*>(p.x_grad),
       plan.partial_bytes > 0 ? reinterpret_cast<float*>(scratch) : nullptr,
-      plan.segments > 1 ? reinterpret_cast<Summary*>(scratch + plan.partial_bytes) : nullptr};
+      plan.segments > 1 ? reinterpret_cast<Summary*>(scratch + plan.partial_bytes) : nullptr,
+      plan.prefetches};
   if (args.summaries) summary_kernel<<<p.rows, kThreads, 0, stream>>>(args);
-  const auto kernel =
-      plan.is_ragged ? gradient_kernel<ShareOf<T, true>> : gradient_kernel<ShareOf<T, false>>;
-  kernel<<<dim3(plan.segments, plan.blocks), dim3(plan.threads, plan.teams), 0, stream>>>(args);
+  plan.kernel<<<dim3(plan.segments, plan.blocks), dim3(plan.threads, plan.teams), 0, stream>>>(
+      args);
   if (args.partials) {
     total_kernel<<<dim3(ceil_div(p.width, kWarpSize), 2), dim3(kWarpSize, kTotalWarps), 0,
                    stream>>>(args.partials, plan.blocks, args.moments.width,

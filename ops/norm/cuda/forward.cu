@@ -3,6 +3,8 @@
 
 #include "ops/norm/cuda/norm.h"
 
+#include "ops/common/cuda/prefetch.cuh"
+#include "ops/common/cuda/share.cuh"
 #include "ops/norm/cuda/statistics.cuh"
 #include "ops/norm/cuda/team.cuh"
 
@@ -10,10 +12,11 @@ namespace hotops::ops::norm::cuda {
 namespace {
 
 constexpr int kLargestTeam = 1024;
+constexpr int kLargestRaggedTeam = 512;  // Its threads hold the weight and the bias too.
 constexpr int kSmallTeamsThreads = 128;
-/// Packs for each thread. Four keep the memory busy; a narrow row has too few for that.
-constexpr int kMany = 4;
-constexpr int kFew = 2;
+/// The weight and bias do not lie as a ragged row does, and take several times as many loads. So a
+/// team keeps them for about this many rows, which start alike.
+constexpr int kRaggedRows = 8;
 
 template <class T>
 struct Arguments {
@@ -27,69 +30,132 @@ struct Arguments {
   T* sum;
 };
 
-template <class S, bool kSegments>
-__global__ void __launch_bounds__(kLargestTeam)
-    norm_kernel(const __grid_constant__ Arguments<typename S::Item> args) {
-  using Items = S::Items;
-  const uint32_t own_row = blockIdx.x * blockDim.y + threadIdx.y;
-  const uint32_t row = min(own_row, args.rows - 1);
-  const int width = args.moments.width;
-  const int64_t start = int64_t{row} * width;
+template <class S>
+__device__ S::Items load_parameter(const Arguments<typename S::Item>& args, const S& share,
+                                   bool is_bias) {
+  const auto* const parameter = is_bias ? args.bias : args.weight;
+  return share.only_if(parameter).load_shifted(parameter, 1);
+}
 
+/// `whole` is the thread's share of the row, unless that is in segments. `parameter(share,
+/// is_bias)` gives what `load_parameter` does.
+template <bool kSegments, class S, class Function>
+__device__ void normalize(const Arguments<typename S::Item>& args, uint32_t row, const S& whole,
+                          Team<false>& team, const Function& parameter) {
+  using Items = S::Items;
+  const Moments& moments = args.moments;
+  const int64_t start = uint64_t{row} * moments.width;
   const auto load = [&](const S& share, bool stores_sum) {
-    const Items x = share.load(args.x[row]);
-    if (!args.residual) return x;
-    const Items residual = share.load(args.residual[row]);
-    const Items sum = S::rounded([&](int i) { return x[i] + residual[i]; });
-    if (stores_sum && args.sum) share.store(args.sum + start, sum);
-    return sum;
+    Items x = share.load(args.x[row]);
+    if (args.residual) {
+      const Items residual = share.load(args.residual[row]);
+      x = Items::rounded([&](int i) { return x[i] + residual[i]; });
+      if (stores_sum && args.sum) share.store(args.sum + start, x);
+    }
+    return Values<S>(x);
   };
-  S whole(threadIdx.x, blockDim.x, start, 0, width);
-  if (own_row != row) whole.clear();
-  const Items held = kSegments ? Items{} : load(whole, /*stores_sum=*/true);
+  Values<S> held;
+  if constexpr (!kSegments) held = load(whole, /*stores_sum=*/true);
+  float pivot[1] = {};
   const auto pass = [&](bool is_last, const auto& function) {
     if constexpr (kSegments) {
-      constexpr int kSegment = kLargestTeam * S::kColumnsPerThread;
-      for (int first = 0; first < width; first += kSegment) {
-        const S share(threadIdx.x, kLargestTeam, start, first, min(first + kSegment, width));
-        function(share, load(share, is_last));
+      constexpr uint32_t kSegment = kLargestTeam * S::kInPacks;
+      for (uint32_t first = 0; first < moments.width; first += kSegment) {
+        const S share(threadIdx.x, kLargestTeam, start, first,
+                      min(first + kSegment, moments.width));
+        Values<S> x = load(share, is_last);
+        x.subtract(share, pivot[0]);
+        function(share, x);
       }
     } else {
       function(whole, held);
     }
   };
-  const auto for_each = [&](const auto& function) {
-    pass(false,
-         [&](const S& share, const Items& x) { share.for_each([&](int i) { function(x[i]); }); });
-  };
 
-  Team</*kManyLarge=*/false> team;
-  const float pivot = args.moments.pivot(team, for_each);
+  if (moments.is_centered) {
+    float mean = 0;
+    pass(false, [&](const S&, const Values<S>& x) { mean += x.sum(moments.inverse_width); });
+    pivot[0] = mean;
+    team.add_up(pivot);
+    if constexpr (!kSegments) held.subtract(whole, pivot[0]);
+  }
   float sums[2] = {};
-  pass(false, [&](const S& share, const Items& x) {
-    float parts[2] = {};
-    share.for_each([&](int i) {
-      const float distance = x[i] - pivot;
-      parts[0] += distance;
-      parts[1] = fmaf(distance, distance, parts[1]);
-    });
-    for (int i = 0; i < 2; ++i) sums[i] += parts[i];
+  pass(false, [&](const S&, const Values<S>& distances) {
+    sums[0] += distances.sum();
+    sums[1] += distances.dot(distances);
   });
   team.add_up(sums);
-  const Statistics statistics = args.moments.statistics(pivot, sums[0], sums[1]);
+  const Statistics statistics = moments.statistics(sums[0], sums[1]);
 
-  pass(true, [&](const S& share, const Items& x) {
+  pass(true, [&](const S& share, const Values<S>& distances) {
     float y[S::kItems];
+    const Items weight = parameter(share, /*is_bias=*/false);
 #pragma unroll
-    for (int i = 0; i < S::kItems; ++i) y[i] = statistics.normalized(x[i]);
-    if (args.weight) share.for_each_with(args.weight, [&](int i, float weight) { y[i] *= weight; });
-    if (args.bias) share.for_each_with(args.bias, [&](int i, float bias) { y[i] += bias; });
-    share.store(args.result + start, S::rounded([&](int i) { return y[i]; }));
+    for (int i = 0; i < S::kItems; ++i) y[i] = statistics.normalized(distances.at[i]) * weight[i];
+    if (args.bias) {
+      const Items bias = parameter(share, /*is_bias=*/true);
+#pragma unroll
+      for (int i = 0; i < S::kItems; ++i) y[i] += bias[i];
+    }
+    share.store(args.result + start, Items::rounded([&](int i) { return y[i]; }));
   });
 }
 
+template <class S, bool kSegments = false>
+__global__ void __launch_bounds__(S::kRagged && !kSegments ? kLargestRaggedTeam : kLargestTeam)
+    norm_kernel(const __grid_constant__ Arguments<typename S::Item> args) {
+  const uint32_t first = blockIdx.x * blockDim.y + threadIdx.y;
+  const S columns(threadIdx.x, blockDim.x, uint64_t{first} * args.moments.width, 0,
+                  args.moments.width);
+  Team</*kManyLarge=*/false> team;
+  if constexpr (kSegments || !S::kRagged) {
+    normalize<kSegments>(
+        args, first, columns.only_if(first < args.rows), team,
+        [&](const S& share, bool is_bias) { return load_parameter(args, share, is_bias); });
+  } else {
+    const auto weight = load_parameter(args, columns, false);
+    const auto bias = load_parameter(args, columns, true);
+    for (uint32_t row = first; __any_sync(kAllLanes, row < args.rows);
+         row += gridDim.x * blockDim.y) {
+      const uint32_t next = row + gridDim.x * blockDim.y;
+      const uint32_t line = threadIdx.x * (kLineBytes / sizeof(typename S::Item));
+      if (next < args.rows && line < args.moments.width && !args.residual)
+        prefetch_to_l2(args.x[next] + line);
+      normalize<false>(args, row, columns.only_if(row < args.rows), team,
+                       [&](const S&, bool is_bias) { return is_bias ? bias : weight; });
+    }
+  }
+}
+
 template <class T>
-cudaError_t launch(const Forward& p, cudaStream_t stream) {
+struct Choice {
+  void (*kernel)(Arguments<T>);
+  int64_t threads;
+  bool loops = false;
+};
+
+/// Four packs a thread keep the memory busy with the fewest instructions, and fewer are taken where
+/// the same team holds the row with those. A ragged row's parameters take some of the registers.
+template <class T>
+Choice<T> choose(int64_t packs, bool is_ragged) {
+  constexpr int kRaggedPacks = 16 / kPackSize<T>;
+  constexpr int kRaggedTeam = 2 * kSmallestTeam;  // Which halves the edges that a thread holds.
+  if (packs > (is_ragged ? kRaggedPacks * kLargestRaggedTeam : 4 * kLargestTeam))
+    return {norm_kernel<Share<T, 2, kRaggedTeam>, /*kSegments=*/true>, kLargestTeam};
+  const bool is_narrow = packs <= 2 * kSmallestTeam;
+  if (is_ragged) {
+    if (is_narrow) return {norm_kernel<Share<T, 2, kSmallestTeam>>, kSmallestTeam, true};
+    return {norm_kernel<Share<T, kRaggedPacks, kRaggedTeam>>,
+            team_size(packs, kRaggedPacks, kRaggedTeam), true};
+  }
+  if (is_narrow) return {norm_kernel<Share<T, 2, 0>>, kSmallestTeam};
+  const int64_t threads = team_size(packs, 4);
+  return {packs <= 3 * threads ? norm_kernel<Share<T, 3, 0>> : norm_kernel<Share<T, 4, 0>>,
+          threads};
+}
+
+template <class T>
+cudaError_t launch(const Forward& p, const Gpu& gpu, cudaStream_t stream) {
   const Arguments<T> args{Moments(p),
                           static_cast<uint32_t>(p.rows),
                           Rows<T>(p.x),
@@ -101,24 +167,22 @@ cudaError_t launch(const Forward& p, cudaStream_t stream) {
   const bool is_ragged = p.width % kPackSize<T> != 0 || !args.x.are_aligned() ||
                          !args.residual.are_aligned() || !is_aligned(p.weight, kPackBytes) ||
                          !is_aligned(p.bias, kPackBytes);
-  const int64_t packs = p.width / kPackSize<T>;
-  const bool has_few = packs <= kFew * kFewestRaggedThreads;
-  const int64_t needed = team_size(packs, has_few ? kFew : kMany, is_ragged);
-  const auto kernel = needed > kLargestTeam ? norm_kernel<Share<T, kFew, true>, true>
-                      : is_ragged           ? has_few ? norm_kernel<Share<T, kFew, true>, false>
-                                                      : norm_kernel<Share<T, kMany, true>, false>
-                      : has_few             ? norm_kernel<Share<T, kFew, false>, false>
-                                            : norm_kernel<Share<T, kMany, false>, false>;
-  const auto threads = static_cast<int>(std::min<int64_t>(needed, kLargestTeam));
-  const int teams = threads > kWarpSize ? 1 : kSmallTeamsThreads / threads;
-  kernel<<<ceil_div(p.rows, teams), dim3(threads, teams), 0, stream>>>(args);
+  const auto [kernel, threads, loops] = choose<T>(p.width / kPackSize<T>, is_ragged);
+  const int64_t teams = threads > kWarpSize ? 1 : kSmallTeamsThreads / threads;
+  int64_t blocks = ceil_div(p.rows, teams);
+  if (loops) {
+    const int64_t resident = gpu.sm_count * (kLargestRaggedTeam / (threads * teams));
+    blocks = std::min(blocks, round_up(std::max(resident, blocks / kRaggedRows), kPackSize<T>));
+  }
+  kernel<<<blocks, dim3(threads, teams), 0, stream>>>(args);
   return cudaGetLastError();
 }
 
 }  // namespace
 
-cudaError_t forward(const Forward& problem, const Gpu& /*gpu*/, cudaStream_t stream) {
-  return with_float_type(problem.x.dtype, [&]<class T>(T) { return launch<T>(problem, stream); });
+cudaError_t forward(const Forward& problem, const Gpu& gpu, cudaStream_t stream) {
+  return with_float_type(problem.x.dtype,
+                         [&]<class T>(T) { return launch<T>(problem, gpu, stream); });
 }
 
 }  // namespace hotops::ops::norm::cuda

@@ -1,53 +1,74 @@
 // A row's mean and variance, with no cancellation.
 //
-// A first pass finds a rough mean, the *pivot*. The second adds up the items' distances from it and
-// their squares. The mean of those distances is what the pivot lost to rounding, and is taken off
-// separately, so a row such as 1e6 + noise keeps all the digits of its noise.
+// A first pass finds a rough mean, the *pivot*. The second adds up the items' *distances* from it
+// and their squares. The mean of those distances is what the pivot lost to rounding, and is taken
+// off separately, so a row such as 1e6 + noise keeps all the digits of its noise.
 #pragma once
 
 #include "ops/norm/problem.h"
 
 namespace hotops::ops::norm::cuda {
 
-struct Statistics {
-  __device__ float normalized(float x) const { return (x - pivot - offset) * inverse_deviation; }
-
-  float pivot = 0;
-  float offset = 0;
-  float inverse_deviation = 0;
-};
-
-class Moments {
- public:
-  explicit Moments(const Norm& norm)
-      : is_centered(norm.is_centered),
-        width(static_cast<int>(norm.width)),
-        inverse_width(static_cast<float>(1 / static_cast<double>(norm.width))),
-        eps_(norm.eps) {}
-
-  /// `for_each` calls its argument with each of the thread's items.
-  template <class Team, class ForEach>
-  __device__ float pivot(Team& team, const ForEach& for_each) const {
-    if (!is_centered) return 0;
-    float mean[1] = {};
-    for_each([&](float x) { mean[0] = fmaf(x, inverse_width, mean[0]); });
-    team.add_up(mean);
-    return mean[0];
+/// A thread's items of a row, and then their distances from the pivot. Those that it lacks are 0.
+template <class S>
+struct Values {
+  Values() = default;
+  __device__ explicit Values(const S::Items& items) {
+#pragma unroll
+    for (int i = 0; i < S::kItems; ++i) at[i] = items[i];
   }
 
-  /// From the row's sums of distances from the pivot, and of their squares.
-  __device__ Statistics statistics(float pivot, float distances, float squares) const {
+  __device__ void subtract(const S& share, float pivot) {
+#pragma unroll
+    for (int i = 0; i < S::kItems; ++i) at[i] -= share.has(i) ? pivot : 0;
+  }
+
+  /// The sum of the items, each times factor(item).
+  template <class Function>
+  __device__ float dot(const Function& factor) const {
+    float halves[2] = {};
+#pragma unroll
+    for (int i = 0; i < S::kItems; ++i) halves[i % 2] = fmaf(at[i], factor(i), halves[i % 2]);
+    return halves[0] + halves[1];
+  }
+  __device__ float dot(const Values& other) const {
+    return dot([&](int i) { return other.at[i]; });
+  }
+  __device__ float sum(float factor = 1) const {
+    return dot([&](int) { return factor; });
+  }
+
+  float at[S::kItems];
+};
+
+struct Statistics {
+  __device__ float normalized(float distance) const {
+    return fmaf(distance, inverse_deviation, shift);
+  }
+
+  float inverse_deviation;
+  float shift;
+};
+
+struct Moments {
+  explicit Moments(const Norm& norm)
+      : is_centered(norm.is_centered),
+        width(static_cast<uint32_t>(norm.width)),
+        inverse_width(static_cast<float>(1 / static_cast<double>(norm.width))),
+        eps(norm.eps) {}
+
+  /// From the row's sums of distances, and of their squares.
+  __device__ Statistics statistics(float distances, float squares) const {
     const float offset = is_centered ? distances * inverse_width : 0;
     const float variance = fmaf(-offset, offset, squares * inverse_width);
-    return {pivot, offset, __frsqrt_rn((variance < 0 ? 0 : variance) + eps_)};
+    const float inverse_deviation = __frsqrt_rn((variance < 0 ? 0 : variance) + eps);
+    return {inverse_deviation, is_centered ? -offset * inverse_deviation : -0.0F};
   }
 
   bool is_centered;
-  int width;
+  uint32_t width;
   float inverse_width;
-
- private:
-  float eps_;
+  float eps;
 };
 
 }  // namespace hotops::ops::norm::cuda

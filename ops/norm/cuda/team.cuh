@@ -7,15 +7,15 @@
 
 #include "ops/common/cuda/warp.cuh"
 #include "ops/common/integers.h"
-#include "ops/norm/cuda/share.cuh"
 
 namespace hotops::ops::norm::cuda {
 
-/// The smallest team whose threads, with `packs_each` packs each, hold a row. Four threads cover
-/// two whole sectors of memory at a time.
-inline int64_t team_size(int64_t packs, int packs_each, bool is_ragged) {
-  const int64_t needed =
-      std::max<int64_t>(ceil_div(packs, packs_each), is_ragged ? kFewestRaggedThreads : 4);
+/// So many threads cover two whole sectors of memory at a time.
+inline constexpr int kSmallestTeam = 4;
+
+/// The smallest team whose threads, with `packs_each` packs each, hold a row.
+inline int64_t team_size(int64_t packs, int packs_each, int smallest = kSmallestTeam) {
+  const int64_t needed = std::max<int64_t>(ceil_div(packs, packs_each), smallest);
   return needed <= kWarpSize ? std::bit_ceil<uint64_t>(needed) : round_up(needed, kWarpSize);
 }
 
@@ -28,46 +28,50 @@ class Team {
   template <int kCount>
   __device__ void add_up(float (&values)[kCount]) {
     static_assert(kCount <= kMaxCount);
-    add_over_lanes(values, blockDim.x);
-    if (blockDim.x <= kWarpSize) return;
-    // Two buffers take turns, so that one barrier a round is enough.
-    __shared__ float buffers[2][kMaxCount][kWarpSize];
-    auto& of_warps = buffers[round_ ^= 1];
-    const uint32_t warps = blockDim.x / kWarpSize;
-    const uint32_t first = kManyLarge ? threadIdx.y * warps : 0;
-    const uint32_t lane = threadIdx.x % kWarpSize;
-    if (lane == 0) {
-      for (int i = 0; i < kCount; ++i) of_warps[i][first + threadIdx.x / kWarpSize] = values[i];
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      for (float& value : values) {
+        const float other = __shfl_xor_sync(kAllLanes, value, distance);
+        if (distance < kSmallestTeam || distance < blockDim.x) value += other;
+      }
     }
-    meet();
-    // Each run of `lanes` lanes adds up all the warps' sums for itself.
-    const uint32_t lanes = 1U << (32 - __clz(warps - 1));
-    const uint32_t warp = lane & (lanes - 1);
-    for (int i = 0; i < kCount; ++i) values[i] = warp < warps ? of_warps[i][first + warp] : 0;
-    add_over_lanes(values, lanes);
+    if (blockDim.x > kWarpSize) add_up_warps(values);
   }
 
  private:
   static constexpr int kMaxCount = 4;
 
   template <int kCount>
-  __device__ static void add_over_lanes(float (&values)[kCount], uint32_t lanes) {
-#pragma unroll
-    for (uint32_t distance = 1; distance < kWarpSize; distance *= 2) {
-      if (distance >= lanes) break;
-      for (float& value : values) value += __shfl_xor_sync(kAllLanes, value, distance);
-    }
-  }
-
-  __device__ static void meet() {
+  __device__ void add_up_warps(float (&values)[kCount]) {
+    struct alignas(4 * kCount) Sums {
+      float of[kCount];
+    };
+    // Two buffers take turns, so that one barrier a round is enough.
+    __shared__ Sums buffers[2][kWarpSize];
+    const uint32_t warps = blockDim.x / kWarpSize;
+    Sums* const of_warps = buffers[rounds_ >> kCount & 1] + (kManyLarge ? threadIdx.y * warps : 0);
+    rounds_ ^= 1 << kCount;
+    Sums sums;
+    for (int i = 0; i < kCount; ++i) sums.of[i] = values[i];
+    if (threadIdx.x % kWarpSize == 0) of_warps[threadIdx.x / kWarpSize] = sums;
     if constexpr (kManyLarge) {
       asm volatile("bar.sync %0, %1;" ::"r"(threadIdx.y + 1), "r"(blockDim.x) : "memory");
     } else {
       __syncthreads();
     }
+    // Four neighbouring lanes share out the warps' sums.
+    for (float& value : values) value = 0;
+#pragma unroll 1
+    for (uint32_t warp = threadIdx.x % 4; warp < warps; warp += 4) {
+      sums = of_warps[warp];
+      for (int i = 0; i < kCount; ++i) values[i] += sums.of[i];
+    }
+    for (int distance = 1; distance < 4; distance *= 2) {
+      for (float& value : values) value += __shfl_xor_sync(kAllLanes, value, distance);
+    }
   }
 
-  int round_ = 0;
+  uint32_t rounds_ = 0;  ///< Bit n says whose turn it is among the buffers for n values.
 };
 
 }  // namespace hotops::ops::norm::cuda

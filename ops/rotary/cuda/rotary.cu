@@ -1,35 +1,44 @@
 // Rotary embeddings. Where the halves of a row are made of aligned packs of 16 bytes, a thread
-// takes a pack of each, which need only each other. Any other row is dealt out an item at a time.
+// takes a pack of each, which need only each other. Otherwise each half has threads of its own,
+// which write aligned packs and read the rest from wherever it lies.
 
 #include "ops/rotary/cuda/rotary.h"
 
-#include "ops/common/cuda/rows.cuh"
+#include "ops/common/cuda/share.cuh"
 
 namespace hotops::ops::rotary::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-/// Enough single loads in flight to keep the memory busy.
-constexpr int kItemsPerThread = 8;
+constexpr int kRaggedPacks = 2;
+constexpr int kFewestRaggedThreads = 4;
 
 template <class T>
 struct Arguments {
   bool is_backward;
   int width;
   int64_t threads;
-  Divisor<uint64_t> threads_per_row;
+  Divisor<uint64_t> sharing;  ///< The threads that share a row, or half of a ragged one.
   Rows<T> x;
   Rows<T> cos;
   Rows<T> sin;
   T* result;
 };
 
+/// Both products are rounded, which gives stock's bits in FP32, also where they cancel. Those of
+/// 16-bit numbers are exact anyway.
+template <class T>
+__device__ float rotated(float x, float cos, float turned, float sin) {
+  if (sizeof(T) == 2) return fmaf(x, cos, turned * sin);
+  return __fadd_rn(__fmul_rn(x, cos), __fmul_rn(turned, sin));
+}
+
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     packs_kernel(const __grid_constant__ Arguments<T> args) {
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (thread >= args.threads) return;
-  const auto [row, place] = args.threads_per_row.divide(thread);
+  const auto [row, place] = args.sharing.divide(thread);
   const int column = static_cast<int>(place) * kPackSize<T>;
   const int half = args.width / 2;
   const T* const x_at = args.x[row] + column;
@@ -42,42 +51,36 @@ __global__ void __launch_bounds__(kThreads)
     const FullPack<T> other = load_aligned(sin + (side ^ args.is_backward) * half);
     const float sign = side ^ args.is_backward ? 1 : -1;
     rounded_pack<T>([&](int i) {
-      return fmaf(x[side][i], own[i],
-                  sign * static_cast<float>(x[1 - side][i]) * static_cast<float>(other[i]));
+      return rotated<T>(widened<T>(x[side], i), widened<T>(own, i),
+                        sign * widened<T>(x[1 - side], i), widened<T>(other, i));
     }).write(args.result + row * args.width + side * half + column);
   }
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    items_kernel(const __grid_constant__ Arguments<T> args) {
+    ragged_kernel(const __grid_constant__ Arguments<T> args) {
+  using S = Share<T, kRaggedPacks, kFewestRaggedThreads>;
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (thread >= args.threads) return;
-  const auto [row, place] = args.threads_per_row.divide(thread);
-  const T* const x = args.x[row];
-  const T* const cos = args.cos[row];
-  const T* const sin = args.sin[row];
-  T* const result = args.result + row * args.width;
-  // An item's partner lies `shift` further on, around the end of the row.
-  const int shift = (args.width + args.is_backward) / 2;
-  const auto column_of = [&, place = place](int i) {
-    return static_cast<int>(place) + i * static_cast<int>(args.threads_per_row.value);
-  };
-  float values[kItemsPerThread];
-#pragma unroll
-  for (int i = 0; i < kItemsPerThread; ++i) {
-    const int column = min(column_of(i), args.width - 1);
-    const bool wraps = column + shift >= args.width;
-    const int partner = column + shift - (wraps ? args.width : 0);
-    const float turned = static_cast<float>(__ldg(x + partner)) *
-                         static_cast<float>(__ldg(sin + (args.is_backward ? partner : column)));
-    values[i] =
-        fmaf(__ldg(x + column), __ldg(cos + column), wraps != args.is_backward ? turned : -turned);
-  }
-#pragma unroll
-  for (int i = 0; i < kItemsPerThread; ++i) {
-    if (column_of(i) < args.width) result[column_of(i)] = static_cast<T>(values[i]);
-  }
+  const auto [half, place] = args.sharing.divide(thread);
+  const auto row = static_cast<uint32_t>(half / 2);
+  const bool is_second = half % 2 == 1;
+  const int seam = (args.width + !args.is_backward) / 2;
+  const int64_t start = int64_t{row} * args.width;
+  const S share(place, args.sharing.value, start, is_second ? seam : 0,
+                is_second ? args.width : seam);
+  const int to_partner = is_second ? -seam : args.width - seam;
+  const float sign = is_second != args.is_backward ? 1 : -1;
+
+  const T* const x_at = args.x[row];
+  const auto x = share.load(x_at);
+  const auto partner = share.load_shifted(x_at + to_partner);
+  const auto cos = share.load_shifted(args.cos[row]);
+  const auto sin = share.load_shifted(args.sin[row] + (args.is_backward ? to_partner : 0));
+  share.store(args.result + start, S::Items::rounded([&](int i) {
+                return rotated<T>(x[i], cos[i], sign * partner[i], sin[i]);
+              }));
 }
 
 template <class T>
@@ -85,16 +88,18 @@ cudaError_t launch(const Problem& p, cudaStream_t stream) {
   const Rows<T> x(p.x), cos(p.cos), sin(p.sin);
   const bool has_packs = p.width % (2 * kPackSize<T>) == 0 && x.are_aligned() &&
                          cos.are_aligned() && sin.are_aligned();
-  const int64_t per_row = ceil_div(p.width, has_packs ? 2 * kPackSize<T> : kItemsPerThread);
+  const int64_t packs = ceil_div(p.width, 2) / kPackSize<T>;
+  const int64_t sharing =
+      has_packs ? packs : std::max<int64_t>(ceil_div(packs, kRaggedPacks), kFewestRaggedThreads);
   const Arguments<T> args{p.is_backward,
                           static_cast<int>(p.width),
-                          p.rows * per_row,
-                          Divisor<uint64_t>(per_row),
+                          p.rows * sharing * (has_packs ? 1 : 2),
+                          Divisor<uint64_t>(sharing),
                           x,
                           cos,
                           sin,
                           static_cast<T*>(p.result)};
-  const auto kernel = has_packs ? packs_kernel<T> : items_kernel<T>;
+  const auto kernel = has_packs ? packs_kernel<T> : ragged_kernel<T>;
   kernel<<<ceil_div(args.threads, kThreads), kThreads, 0, stream>>>(args);
   return cudaGetLastError();
 }
