@@ -1,3 +1,3 @@
 hotops_sources(
   HOST batch.cpp fused.cpp hopper.cpp matmul.cpp route.cpp stock.cpp
-  HOPPER cuda/matmul.cu)
+  HOPPER cuda/fused.cu cuda/matmul.cu)

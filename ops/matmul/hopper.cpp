@@ -87,8 +87,9 @@ void launch(Problem problem, const at::Tensor& a, const at::Tensor& b,
 #if HOTOPS_WITH_HOPPER
   const c10::DataPtr scratch =
       result.storage().allocator()->allocate(own_scratch ? 0 : route.plan.scratch_bytes);
-  check_launch(cuda::matmul(problem, route.plan, gpu_of(a.device()),
-                            own_scratch ? own_scratch : scratch.get(), current_stream(a.device())),
+  const auto run = problem.is_fused() ? cuda::fused_matmul : cuda::matmul;
+  check_launch(run(problem, route.plan, gpu_of(a.device()),
+                   own_scratch ? own_scratch : scratch.get(), current_stream(a.device())),
                routes::kHopper);
 #endif
 }

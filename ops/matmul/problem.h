@@ -15,7 +15,7 @@ using split::Matrix;
 
 /// What is particular to some of b's columns, or in a plain product to all.
 struct Part {
-  const float* b = nullptr;  ///< Its strides are those of the whole. Unused if it is the only part.
+  const float* b = nullptr;    ///< With the strides of the whole, whose address the first part has.
   Matrix<const float> bias{};  ///< May be null, and otherwise at least one of its strides is 0.
   Matrix<float> c{};
 };
@@ -31,11 +31,12 @@ struct Problem {
   Matrices b{};
   std::array<Part, split::kMaxParts> parts{};
   Activation activation = Activation::kNone;
-  /// These two need a single product by rows, with n a multiple of 4. The residual may be null, and
-  /// is otherwise laid out and aligned as c is.
+  /// These two need a single product with `a` and c by rows, n a multiple of 4, contiguous biases
+  /// and no activation. The residual may be null, and is otherwise laid out and aligned as c is.
   split::Seams seams{};
   const float* residual = nullptr;
 
+  constexpr bool is_fused() const { return seams.parts() > 1 || residual != nullptr; }
   constexpr split::Shape shape() const { return {m, n, k, batch, b.distinct(batch)}; }
 
   /// The bytes that the operands really hold.

@@ -80,7 +80,7 @@ class Search {
 
  private:
   bool allows(const Problem& p, bool transposed) const {
-    if (call_.fused && (transposed || p.batch.count() > 1)) return false;
+    if (call_.fused && (transposed || p.batch.count() > 1 || !p.a.first.by_rows())) return false;
     if (call_.fused && call_.tensor_cores == TensorCores::kAlways) return true;
     // The larger operand is never packed if it can be read where it lies.
     return p.b_bytes() <= p.a_bytes() * p.seams.parts() || !streams_in_place(p.transposed());

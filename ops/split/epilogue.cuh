@@ -20,7 +20,8 @@ struct Place {
 /// see WarpSums. Both forms must compute the same.
 template <class E>
 concept Epilogue = requires(const E epilogue, Place place) {
-  { epilogue.results } -> std::convertible_to<Results>;
+  /// A Results, with or without seams.
+  { epilogue.results.from(place.column) } -> std::same_as<Matrix<float>>;
   { epilogue.activation } -> std::convertible_to<Activation>;
   /// If not, single sums need not be passed to `add_terms`.
   { epilogue.has_terms } -> std::convertible_to<bool>;

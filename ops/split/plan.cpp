@@ -46,8 +46,8 @@ int64_t wave_of(const Gpu& gpu) { return gpu.sm_count / kClusterBlocks; }
 
 double estimate(const Plan& plan, const Gpu& gpu) {
   const Shape& s = plan.shape;
-  const int64_t waves = ceil_div(plan.units(), wave_of(gpu));
-  const int64_t whole_waves = ceil_div(plan.whole_units(), wave_of(gpu));
+  const int64_t waves = ceil_div(plan.units, wave_of(gpu));
+  const int64_t whole_waves = ceil_div(plan.whole_units, wave_of(gpu));
   const int64_t chunks = whole_waves * plan.chunks + (waves - whole_waves) * plan.slice_chunks;
   const double chunk =
       std::max(plan.tile_columns == kWideTile ? kWideChunk : kNarrowChunk, tensor_chunk(plan, gpu));
@@ -97,12 +97,15 @@ Plan lay_out(const Shape& shape, const Gpu& gpu, int tile_columns, int64_t slice
   plan.slice_chunks = static_cast<int>(ceil_div(plan.chunks, slices));
   plan.slices = static_cast<int>(ceil_div(plan.chunks, plan.slice_chunks));
   plan.whole_row_tiles = plan.slices == 1 ? plan.row_tiles : static_cast<int>(whole_row_tiles);
+  plan.whole_units = plan.units_in(plan.whole_row_tiles);
+  plan.units_per_slice = plan.units_in(plan.row_tiles - plan.whole_row_tiles);
+  plan.units = plan.whole_units + plan.units_per_slice * plan.slices;
   plan.patches_per_tile = patches_per_tile(plan, gpu);
 
   const int64_t columns = plan.panels() * tile_columns;
   plan.table_offset = columns * plan.chunks * kChunk * 4;
   plan.flags_offset = plan.table_offset + columns * plan.packed_slices() * kTableRows * 4;
-  plan.alarm_offset = plan.flags_offset + plan.units() * (kClusterRows / kPatch) * 4;
+  plan.alarm_offset = plan.flags_offset + plan.units * (kClusterRows / kPatch) * 4;
   plan.partials_offset = round_up(plan.alarm_offset + 4, kScratchAlignment);
   plan.scratch_bytes =
       plan.partials_offset + (plan.slices - 1) * round_up(plan.sliced_results(), 4) * 4;
@@ -121,7 +124,7 @@ std::optional<Plan> best_plan(const Shape& shape, const Gpu& gpu, const Demands&
   const auto consider = [&](const Plan& plan) {
     // A gated result has no room for the first slice's sums.
     const bool fits = static_cast<double>(plan.scratch_bytes) <= demands.max_scratch_bytes &&
-                      plan.units() * kClusterBlocks <= kMaxSize &&
+                      plan.units * kClusterBlocks <= kMaxSize &&
                       (plan.slices == 1 || !demands.seams.is_gated);
     if (fits && (!best || plan.microseconds < best->microseconds)) best = plan;
   };

@@ -48,6 +48,9 @@ struct Plan {
   int whole_row_tiles = 0;
   int slice_chunks = 0;
   int slices = 1;
+  int64_t whole_units = 0;
+  int64_t units_per_slice = 0;
+  int64_t units = 0;
   int patches_per_tile = 0;  ///< That a block repairs in the time of one whole tile.
   /// The scratch holds packed `b`, then these.
   int64_t table_offset = 0;
@@ -63,9 +66,6 @@ struct Plan {
   constexpr bool is_whole(int row) const {
     return static_cast<uint32_t>(row) / kClusterRows < static_cast<uint32_t>(whole_row_tiles);
   }
-  constexpr int64_t whole_units() const { return units_in(whole_row_tiles); }
-  constexpr int64_t units_per_slice() const { return units_in(row_tiles - whole_row_tiles); }
-  constexpr int64_t units() const { return whole_units() + units_per_slice() * slices; }
 
   /// The results that are added up from slices are the last so many, if there are any.
   constexpr int64_t whole_results() const {

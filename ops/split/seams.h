@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <type_traits>
 
 #include "ops/split/shape.h"
 
@@ -36,11 +37,22 @@ struct Seams {
   }
 };
 
+/// The same for a b that is known to be one matrix, which then costs the kernels nothing.
+struct NoSeams {
+  static constexpr bool is_gated = false;
+  static constexpr int parts() { return 1; }
+  static constexpr int part_of(int /*column*/) { return 0; }
+  static constexpr int index_of(int column) { return column; }
+};
+
 /// A dense result for each part. A gated product has only the first, which gets swish(gate) * up.
 /// A batch has one for its first product, by rows or by columns, and the others follow with no gap.
+template <class S>
 struct Results {
-  Matrix<float> parts[kMaxParts];
-  Seams seams;
+  static constexpr int kParts = std::is_same_v<S, Seams> ? kMaxParts : 1;
+
+  Matrix<float> parts[kParts];
+  [[no_unique_address]] S seams;
 
   constexpr bool by_rows() const { return parts[0].by_rows(); }
 

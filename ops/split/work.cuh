@@ -39,15 +39,15 @@ struct Tile {
     column_tile = in_band / height;
   }
 
-  __device__ static uint32_t count(const Plan& plan) { return plan.units() * kClusterBlocks; }
+  __device__ static uint32_t count(const Plan& plan) { return plan.units * kClusterBlocks; }
   __device__ static uint32_t count_whole(const Plan& plan) {
-    return plan.whole_units() * kClusterBlocks;
+    return plan.whole_units * kClusterBlocks;
   }
 
   /// The same as `end_chunk` less `first_chunk`, with no division.
   __device__ static int chunks(const Plan& plan, uint32_t number) {
     if (number < count_whole(plan)) return plan.chunks;
-    const uint32_t per_slice = plan.units_per_slice() * kClusterBlocks;
+    const uint32_t per_slice = plan.units_per_slice * kClusterBlocks;
     const bool in_last = number >= count(plan) - per_slice;
     return in_last ? plan.chunks - (plan.slices - 1) * plan.slice_chunks : plan.slice_chunks;
   }
@@ -104,7 +104,9 @@ struct Work {
 
   /// Where a slice of K leaves its sums for one product, from `column` on. The first slice uses the
   /// results themselves.
-  __device__ Matrix<float> sums(const Results& results, int slice, int product, int column) const {
+  template <class S>
+  __device__ Matrix<float> sums(const Results<S>& results, int slice, int product,
+                                int column) const {
     Matrix<float> sums = results.from(column);
     if (slice > 0) {
       if (results.by_rows()) sums.row_stride = plan.shape.n;

@@ -117,7 +117,7 @@ TEST(MatmulPlans, SliceTheRowsOfALastWaveThatIsMostlyEmpty) {
     const split::Plan plan = route_of(call).plan;
     EXPECT_GT(plan.whole_row_tiles, 0);
     EXPECT_GT(plan.slices, 1);
-    EXPECT_LE(plan.units(), (plan.whole_units() + 2 * wave - 1) / wave * wave);
+    EXPECT_LE(plan.units, (plan.whole_units + 2 * wave - 1) / wave * wave);
   }
   EXPECT_EQ(route_of(product_of(8192, 3072, 768)).plan.slices, 1);
 }

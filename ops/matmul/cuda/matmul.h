@@ -13,4 +13,8 @@ namespace hotops::ops::matmul::cuda {
 cudaError_t matmul(const Problem& problem, const split::Plan& plan, const Gpu& gpu, void* scratch,
                    cudaStream_t stream);
 
+/// The same for a problem that `is_fused`.
+cudaError_t fused_matmul(const Problem& problem, const split::Plan& plan, const Gpu& gpu,
+                         void* scratch, cudaStream_t stream);
+
 }  // namespace hotops::ops::matmul::cuda

@@ -97,7 +97,8 @@ class WarpSums {
   }
 
   /// The table is not read from here on.
-  __device__ void store(const Work& work, const Results& results, Activation activation,
+  template <class S>
+  __device__ void store(const Work& work, const Results<S>& results, Activation activation,
                         WarpBuffer& buffer) const {
     const int column = uniform(column_);
     const Matrix<float> out = work.sums(results, uniform(slice_), uniform(product_), column);

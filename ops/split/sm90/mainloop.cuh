@@ -249,7 +249,7 @@ template <int kColumns, Stream S, Epilogue E>
 cudaError_t multiply(const Work& work, const S& a, const E& epilogue, const Gpu& gpu,
                      cudaStream_t stream) {
   static_assert(sizeof(ProductShared<kColumns>) <= sm90::kMaxSharedBytes);
-  const int64_t clusters = std::min<int64_t>(work.plan.units(), gpu.sm_count / kClusterBlocks);
+  const int64_t clusters = std::min<int64_t>(work.plan.units, gpu.sm_count / kClusterBlocks);
   return sm90::launch(product_kernel<kColumns, S, E>,
                       {.grid = clusters * kClusterBlocks,
                        .threads = kProductThreads,
