@@ -15,9 +15,9 @@ hotops_graphs_sources(
   tensor_files/numpy.cpp tensor_files/pickle_limits.cpp tensor_files/raw.cpp tensor_files/safetensors.cpp
   tensor_files/tensor_files.cpp)
 hotops_graphs_sources(
-  model arguments/bind.cpp arguments/convert.cpp arguments/signature.cpp arguments/spelling.cpp
-  measure/profile.cpp measure/timing.cpp model/call_spec.cpp model/libraries.cpp model/model.cpp
-  model/package.cpp model/runtime.cpp model/script_source.cpp)
+  model arguments/bind.cpp arguments/convert.cpp arguments/limits.cpp arguments/signature.cpp
+  arguments/spelling.cpp measure/profile.cpp measure/timing.cpp model/call_spec.cpp
+  model/libraries.cpp model/model.cpp model/package.cpp model/runtime.cpp model/script_source.cpp)
 hotops_graphs_sources(
   torchscript model/precision.cpp model/script.cpp model/script_graph.cpp model/script_inspect.cpp
   model/script_methods.cpp model/script_prepare.cpp tensor_files/torch_save.cpp)

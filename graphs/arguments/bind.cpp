@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "graphs/arguments/convert.h"
+#include "graphs/arguments/limits.h"
 #include "graphs/arguments/signature.h"
 #include "graphs/arguments/spelling.h"
 #include "graphs/common/archive.h"
@@ -63,24 +64,23 @@ bool is_one_argument(const c10::IValue& content, const c10::TypePtr& type) {
 /// Named values take their parameters first; the others then fill the rest in order.
 class Binder {
  public:
-  Binder(const c10::FunctionSchema& signature, FileObserver on_file)
+  Binder(const c10::FunctionSchema& signature, FileObserver on_file, Extent extent)
       : signature_(signature),
         on_file_(std::move(on_file)),
+        extent_(extent),
         parameters_(signature.arguments()),
         slots_(parameters_.size()) {}
 
   void add_word(const std::string& word) {
-    if (const auto content = read_spelled_file(word, {}, on_file_)) return add_file(*content, word);
+    if (const auto content = read(word)) return add_file(*content, word);
     const std::string name = name_in(word);
     const std::string text = name.empty() ? word : word.substr(name.size() + 1);
-    const auto content = name.empty() ? std::nullopt : read_spelled_file(text, {}, on_file_);
+    const auto content = name.empty() ? std::nullopt : read(text);
     const Given given = content ? Given{*content} : Given{parse_literal(text), ""};
     name.empty() ? unnamed_.push_back({given, ""}) : place(name, given);
   }
 
-  void add_json_file(const std::filesystem::path& path) {
-    if (on_file_) on_file_(path);
-    const c10::IValue json = reading(path, [&] { return read_json_file(path); });
+  void add_json(const c10::IValue& json, const std::filesystem::path& path) {
     if (member(json, "weight_map").isGenericDict() &&
         !signature_.argumentIndexWithName("weight_map")) {
       refuse(path.string(), ": is ", describe(Format::kShardIndex), ", not a list of arguments");
@@ -92,6 +92,20 @@ class Binder {
       const Given given{item, path.parent_path()};
       key.isString() ? place(key.toStringRef(), given) : unnamed_.push_back({given, ""});
     }
+  }
+
+  /// Checks the outlines that files of tensors gave.
+  void check_files() {
+    if (has_unread_file_) return;
+    for (const Unnamed& unnamed : unnamed_) place_unnamed(unnamed);
+    check_slots(/*from_files=*/true);
+  }
+
+  /// Checks the outline of a JSON file, which was added first and has so many items by position.
+  void check_json(size_t items) {
+    if (has_unread_file_) return;
+    for (size_t i = 0; i < items; ++i) place_unnamed(unnamed_[i]);
+    check_slots(/*from_files=*/false);
   }
 
   Arguments finish(c10::Device device) {
@@ -115,6 +129,19 @@ class Binder {
     Given given;
     std::string file;  ///< set if it is a file's whole content, which may be several arguments
   };
+
+  std::optional<c10::IValue> read(const std::string& text) {
+    auto content = read_spelled_file(text, {}, on_file_, extent_);
+    has_unread_file_ |= extent_ == Extent::kShapes && content && content->isNone();
+    return content;
+  }
+
+  void check_slots(bool from_files) const {
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      if (!slots_[i] || slots_[i]->folder.has_value() == from_files) continue;
+      check_outline(slots_[i]->value, *parameters_[i].type(), parameters_[i].name());
+    }
+  }
 
   void add_file(const c10::IValue& content, const std::string& file) {
     const auto names_parameter = [&](const std::string& key) {
@@ -168,9 +195,11 @@ class Binder {
 
   const c10::FunctionSchema& signature_;
   FileObserver on_file_;
+  Extent extent_;
   const std::vector<c10::Argument>& parameters_;
   std::vector<std::optional<Given>> slots_;
   std::vector<Unnamed> unnamed_;
+  bool has_unread_file_ = false;  // It might fill any parameter.
 };
 
 }  // namespace
@@ -178,10 +207,35 @@ class Binder {
 Arguments bind_inputs(const Inputs& inputs, const c10::FunctionSchema& signature,
                       c10::Device device) {
   try {
-    Binder binder(signature, inputs.on_file);
-    if (inputs.json_file) binder.add_json_file(*inputs.json_file);
-    for (const std::string& word : inputs.words) binder.add_word(word);
-    return binder.finish(device);
+    const auto gather = [&](const c10::IValue& json, Extent extent) {
+      Binder binder(signature, inputs.on_file, extent);
+      if (inputs.json_file) binder.add_json(json, *inputs.json_file);
+      for (const std::string& word : inputs.words) binder.add_word(word);
+      return binder;
+    };
+    // Outlines are placed first, so that what is past a limit is refused before it is read whole.
+    // Inputs that cannot be placed get their message from the full values.
+    const auto rehearse = [](const std::function<void()>& check) {
+      try {
+        check();
+      } catch (const WrongArgument&) {
+        return;
+      }
+    };
+    const auto see_deep = [&](const c10::IValue& outline) {
+      const size_t items = outline.isList() ? outline.toListRef().size() : 0;
+      rehearse([&] { gather(outline, Extent::kShapes).check_json(items); });
+    };
+    c10::IValue json;
+    if (const auto& path = inputs.json_file) {
+      if (inputs.on_file) inputs.on_file(*path);
+      json = reading(*path, [&] { return read_json_file(*path, {kMaxDimensions, see_deep}); });
+    }
+    const auto takes_list = [](const c10::Argument& one) { return has_list(*one.type()); };
+    if (!inputs.words.empty() && std::ranges::any_of(signature.arguments(), takes_list)) {
+      rehearse([&] { gather(json, Extent::kShapes).check_files(); });
+    }
+    return gather(json, Extent::kData).finish(device);
   } catch (const WrongArgument& error) {
     refuse(error.what(), "; the signature is ", signature_text(signature));
   }

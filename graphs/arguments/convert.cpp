@@ -7,39 +7,18 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graphs/arguments/limits.h"
 #include "graphs/arguments/signature.h"
 #include "graphs/arguments/spelling.h"
 #include "graphs/common/json.h"
 #include "graphs/common/text.h"
 #include "graphs/common/values.h"
-#include "graphs/tensor_files/formats.h"
 
 namespace hotops::graphs {
 namespace {
 
 using Converted = std::optional<c10::IValue>;  // Nothing if the value is not of the type.
 using Kind = c10::TypeKind;
-
-/// "x.0", for messages. Each element gets one, so a long key from a file is cut short.
-std::string part_name(const std::string& name, const c10::IValue& key) {
-  constexpr size_t kLongestName = 200;
-  return (name + "." + key_text(key)).substr(0, kLongestName);
-}
-
-/// A tensor that takes no memory, such as one of shape [10^12, 0], may still have many rows.
-void check_listed_size(c10::IntArrayRef shape, const c10::Type& parameter,
-                       const std::string& name) {
-  double count = 1;
-  const c10::Type* type = &parameter;
-  if (type->kind() == Kind::OptionalType) type = type->containedType(0).get();
-  for (size_t dim = 0; dim < shape.size() && type->kind() == Kind::ListType; ++dim) {
-    count *= static_cast<double>(std::max<int64_t>(shape[dim], dim > 0));
-    type = type->containedType(0).get();
-  }
-  if (count <= kMaxUnfoldedValues) return;
-  refuse("'", name, "': as a list, a tensor of shape ", shape, " is past the limit of ",
-         kMaxUnfoldedValues, " values");
-}
 
 bool is_real(const c10::IValue& value) { return value.isScalar() && !value.isComplexDouble(); }
 
@@ -69,12 +48,7 @@ at::Tensor tensor_from(const std::vector<c10::Scalar>& numbers, c10::IntArrayRef
 /// Nested lists of numbers, with the dtype that torch.tensor would choose.
 std::optional<at::Tensor> literal_tensor(const c10::IValue& value, const std::string& name) {
   if (!is_real(value) && !elements(value)) return std::nullopt;
-  std::vector<int64_t> shape;
-  for (auto row = elements(value); row;
-       row = row->empty() ? std::nullopt : elements(row->front())) {
-    shape.push_back(std::ssize(*row));
-  }
-  reading("'" + name + "'", [&] { return array_bytes(shape, sizeof(double)); });
+  const std::vector<int64_t> shape = literal_shape(value, name);
   std::vector<c10::Scalar> numbers;
   append_numbers(value, shape, name, numbers);
   if (numbers.empty() || std::ranges::any_of(numbers, &c10::Scalar::isFloatingPoint)) {
@@ -117,6 +91,10 @@ class Converter {
     if (Converted converted = attempt(value, type, name)) return *converted;
     if (value.isString() && folder_) {
       const std::string& text = value.toStringRef();
+      if (has_list(*type)) {
+        const auto outline = read_spelled_file(text, *folder_, on_file_, Extent::kShapes);
+        if (outline) check_outline(*outline, *type, name);
+      }
       Converted named = read_spelled_file(text, *folder_, on_file_);
       if (const auto rest = before_grad(text); rest && !named) {
         c10::IValue result = convert(parse_literal(*rest), type, name);

@@ -31,10 +31,10 @@ std::pair<std::string, std::optional<c10::ScalarType>> split_dtype(const std::st
 
 std::optional<c10::IValue> read_with_key(const std::string& text,
                                          const std::filesystem::path& folder,
-                                         const FileObserver& on_file) {
+                                         const FileObserver& on_file, Extent extent) {
   const auto read = [&](const std::filesystem::path& path, const Key& key) {
     if (on_file) on_file(path);
-    return read_tensor_file(path, key);
+    return extent == Extent::kShapes ? read_tensor_shapes(path, key) : read_tensor_file(path, key);
   };
   if (names_file(folder / text)) return read(folder / text, std::nullopt);
   for (size_t hash = text.size(); hash > 0 && (hash = text.rfind('#', hash - 1)) != text.npos;) {
@@ -100,16 +100,16 @@ const std::map<std::string, Generator> kGenerators = {
 
 std::optional<c10::IValue> read_spelled_file(const std::string& text,
                                              const std::filesystem::path& folder,
-                                             const FileObserver& on_file) {
+                                             const FileObserver& on_file, Extent extent) {
   if (const auto rest = before_grad(text); rest && !names_file(folder / text)) {
-    auto content = read_spelled_file(*rest, folder, on_file);
-    if (content) require_grad(*content, text);
+    auto content = read_spelled_file(*rest, folder, on_file, extent);
+    if (content && extent == Extent::kData) require_grad(*content, text);
     return content;
   }
   const auto [rest, dtype] = split_dtype(text);
-  if (!dtype || names_file(folder / text)) return read_with_key(text, folder, on_file);
-  const auto content = read_with_key(rest, folder, on_file);
-  if (!content) return std::nullopt;
+  if (!dtype || names_file(folder / text)) return read_with_key(text, folder, on_file, extent);
+  auto content = read_with_key(rest, folder, on_file, extent);
+  if (!content || extent == Extent::kShapes) return content;
   return reading(text, [&, dtype = *dtype] { return cast_file(*content, dtype); });
 }
 

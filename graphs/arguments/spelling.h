@@ -8,15 +8,18 @@
 #include <optional>
 #include <string>
 
+#include "graphs/tensor_files/formats.h"
 #include "hotops/arguments.h"
 
 namespace hotops::graphs {
 
 /// Reads the file that `text` names, relative to `folder`; nothing if there is no such file. A
 /// floating-point dtype leaves the integer and bool tensors of a file with several as they are.
+/// With Extent::kShapes, the content is as `read_tensor_shapes` gives it.
 std::optional<c10::IValue> read_spelled_file(const std::string& text,
                                              const std::filesystem::path& folder,
-                                             const FileObserver& on_file);
+                                             const FileObserver& on_file,
+                                             Extent extent = Extent::kData);
 
 /// Runs the generator that `text` names; nothing if it names none. `check` sees the shape first.
 std::optional<c10::IValue> generate(const std::string& text, c10::Device device,

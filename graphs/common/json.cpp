@@ -7,6 +7,7 @@
 #include <deque>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "graphs/common/input_file.h"
 #include "graphs/common/text.h"
@@ -35,8 +36,30 @@ struct StrictJson {
   std::deque<c10::IValue> nulls;  ///< what each null in `text` stands for
 };
 
+/// An array or object that is open at some point of the text.
+struct OpenContainer {
+  bool is_array;
+  int arrays_in_a_row;  ///< that opened with nothing between them, up to this one
+  size_t items_before = 0;
+  std::string_view key = {};  ///< an object's latest, with its quotes
+};
+
+c10::IValue outline_of(c10::ArrayRef<OpenContainer> open) {
+  if (open.empty()) return {};
+  const c10::IValue inner = outline_of(open.slice(1));
+  if (!open[0].is_array) {
+    auto dict = any_dict();
+    dict.insert(open[0].key.starts_with('"') ? parse_json(open[0].key) : "", inner);
+    return dict;
+  }
+  auto list = any_list();
+  list.resize(open[0].items_before, c10::IValue());
+  list.push_back(inner);
+  return list;
+}
+
 /// Also checks the nesting, so that a refusal need not wait for the slower parser.
-StrictJson to_strict_json(std::string_view text) {
+StrictJson to_strict_json(std::string_view text, const DeepArrayWatch& watch) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const std::array<std::pair<std::string_view, c10::IValue>, 4> tokens = {
       {{"null", {}},
@@ -47,19 +70,33 @@ StrictJson to_strict_json(std::string_view text) {
     refuse("not valid JSON: it holds a zero byte, as UTF-16 without a byte-order mark does");
   }
   StrictJson json;
-  size_t copied = 0;
-  int depth = 0;
+  size_t copied = 0, string_start = 0;
+  std::vector<OpenContainer> open, deep;
+  bool seeks = watch.see != nullptr;  // until the first deep row has ended
   bool quoted = false;
   const char* const characters = text.data();
   for (size_t i = 0, size = text.size(); i < size; ++i) {
     const char c = characters[i];
+    if (c == '"' && !quoted) string_start = i;
     quoted ^= c == '"';
     if (quoted) {
       if (c == '\\') ++i;
     } else if (c == '[' || c == '{') {
-      check_nesting(++depth);
+      const bool is_first = !open.empty() && open.back().items_before == 0;
+      const int in_a_row = c == '{' ? 0 : 1 + (is_first ? open.back().arrays_in_a_row : 0);
+      open.push_back({c == '[', in_a_row});
+      check_nesting(static_cast<int>(open.size()));
+      if (seeks && in_a_row > watch.levels) deep = open;
+    } else if (open.empty() && (c == ']' || c == '}' || c == ',' || c == ':')) {
+      break;  // The parser will say what is wrong.
     } else if (c == ']' || c == '}') {
-      --depth;
+      open.pop_back();
+      seeks &= deep.empty();
+    } else if (c == ',') {
+      ++open.back().items_before;
+      seeks &= deep.empty();
+    } else if (c == ':') {
+      open.back().key = text.substr(string_start, i - string_start);
     } else if (i >= copied && (c == 'n' || c == 'N' || c == 'I' || c == '-')) {
       for (const auto& [token, value] : tokens) {
         if (!text.substr(i).starts_with(token)) continue;
@@ -69,6 +106,7 @@ StrictJson to_strict_json(std::string_view text) {
       }
     }
   }
+  if (!deep.empty()) watch.see(outline_of(deep));
   json.text.append(text.substr(copied));
   return json;
 }
@@ -140,20 +178,24 @@ class ValueBuilder {
   c10::IValue root_;
 };
 
-}  // namespace
-
-c10::IValue parse_json(std::string_view text, size_t longest_array) {
-  StrictJson json = to_strict_json(text);
+c10::IValue parse_strict(StrictJson json, size_t longest_array) {
   ValueBuilder builder(std::move(json.nulls), longest_array);
   nlohmann::json::sax_parse(json.text, &builder);
   return builder.root();
 }
 
-c10::IValue read_json_file(const std::filesystem::path& path) {
+}  // namespace
+
+c10::IValue parse_json(std::string_view text, size_t longest_array) {
+  return parse_strict(to_strict_json(text, {}), longest_array);
+}
+
+c10::IValue read_json_file(const std::filesystem::path& path, const DeepArrayWatch& watch) {
   const InputFile file(path);
   std::string text = FileStream(file).text(file.size(), "the JSON");
   const bool is_utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
-  return parse_json(is_utf16 ? from_utf16(std::move(text)) : std::move(text));
+  if (is_utf16) text = from_utf16(std::move(text));
+  return parse_strict(to_strict_json(text, watch), SIZE_MAX);
 }
 
 }  // namespace hotops::graphs

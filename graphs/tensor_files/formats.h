@@ -17,10 +17,16 @@ using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 /// The one entry to read from a file of named tensors, or none to read all.
 using Key = std::optional<std::string>;
 
-at::Tensor read_npy(ByteStream& stream);
-c10::IValue read_npz(const Archive& archive, const Key& key);
-c10::IValue read_safetensors(const InputFile& file, const Key& key);
+/// How much of a file to read. Shapes come from headers alone, as tensors on the meta device.
+enum class Extent { kData, kShapes };
+
+at::Tensor read_npy(ByteStream& stream, Extent extent = Extent::kData);
+c10::IValue read_npz(const Archive& archive, const Key& key, Extent extent = Extent::kData);
+c10::IValue read_safetensors(const InputFile& file, const Key& key, Extent extent = Extent::kData);
 c10::IValue read_torch_save(const Archive& archive, const Key& key);
+
+/// As `read_tensor_file`, with Extent::kShapes. None for a torch.save file, which has no header.
+c10::IValue read_tensor_shapes(const std::filesystem::path& path, const Key& key);
 
 bool npy_holds(c10::ScalarType dtype);
 bool safetensors_holds(c10::ScalarType dtype);
@@ -40,6 +46,9 @@ inline constexpr size_t kMaxDimensions = 64;
 
 /// The bytes of a dense array. Refuses negative sizes and overflow.
 uint64_t array_bytes(c10::IntArrayRef shape, uint64_t element_size);
+
+/// A tensor with no data, whose dtype means nothing.
+at::Tensor shape_alone(c10::IntArrayRef shape);
 
 /// The next bytes of `stream` as a contiguous tensor. Allocates only if the stream has that many.
 at::Tensor read_raw(ByteStream& stream, c10::ScalarType dtype, c10::IntArrayRef shape,

@@ -156,8 +156,10 @@ std::string npy_header(const at::Tensor& tensor) {
 
 }  // namespace
 
-at::Tensor read_npy(ByteStream& stream) {
-  at::Tensor tensor = read_npy_data(stream, read_npy_header(stream));
+at::Tensor read_npy(ByteStream& stream, Extent extent) {
+  const NpyHeader header = read_npy_header(stream);
+  if (extent == Extent::kShapes) return shape_alone(header.shape);
+  at::Tensor tensor = read_npy_data(stream, header);
   if (stream.remaining() > 0) {
     refuse("has ", counted(stream.remaining(), "byte"), " more than its header describes; ",
            "to keep several arrays in one file, use numpy.savez");
@@ -165,7 +167,7 @@ at::Tensor read_npy(ByteStream& stream) {
   return tensor;
 }
 
-c10::IValue read_npz(const Archive& archive, const Key& key) {
+c10::IValue read_npz(const Archive& archive, const Key& key, Extent extent) {
   std::vector<std::string> names;
   std::vector<ZipMember> arrays;
   for (const ZipMember& member : archive.zip().members()) {
@@ -174,7 +176,8 @@ c10::IValue read_npz(const Archive& archive, const Key& key) {
     names.push_back(member.name.substr(0, member.name.rfind(".npy")));
     arrays.push_back(member);
   }
-  return read_named(names, key, [&](size_t i) { return read_npy(*archive.zip().open(arrays[i])); });
+  return read_named(names, key,
+                    [&](size_t i) { return read_npy(*archive.zip().open(arrays[i]), extent); });
 }
 
 bool npy_holds(c10::ScalarType dtype) { return npy_type_of(dtype) != kNpyTypes.end(); }

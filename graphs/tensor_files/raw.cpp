@@ -38,6 +38,11 @@ uint64_t array_bytes(c10::IntArrayRef shape, uint64_t element_size) {
   return std::ranges::find(shape, 0) == shape.end() ? bytes : 0;
 }
 
+at::Tensor shape_alone(c10::IntArrayRef shape) {
+  array_bytes(shape, 1);
+  return at::empty(shape, at::TensorOptions(at::kMeta).dtype(at::kByte));
+}
+
 at::Tensor read_raw(ByteStream& stream, c10::ScalarType dtype, c10::IntArrayRef shape,
                     bool column_major) {
   stream.require(array_bytes(shape, c10::elementSize(dtype)), describe(dtype, shape));

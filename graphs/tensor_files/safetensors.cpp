@@ -95,7 +95,7 @@ void check_coverage(std::vector<SafetensorsEntry> entries, const ByteStream& dat
 
 }  // namespace
 
-c10::IValue read_safetensors(const InputFile& file, const Key& key) {
+c10::IValue read_safetensors(const InputFile& file, const Key& key, Extent extent) {
   FileStream stream(file);
   const uint64_t header_size = little_endian(stream.text(8, "the header"));
   // A header's longest array is a shape.
@@ -110,6 +110,7 @@ c10::IValue read_safetensors(const InputFile& file, const Key& key) {
   }
   check_coverage(entries, stream);
   return read_named(names, key, [&](size_t i) {
+    if (extent == Extent::kShapes) return shape_alone(entries[i].shape);
     FileStream data(file, 8 + header_size + entries[i].begin);
     return read_raw(data, entries[i].dtype, entries[i].shape);
   });

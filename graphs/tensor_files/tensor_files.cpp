@@ -66,20 +66,20 @@ void check_fits(const OutputFormat& format, const std::vector<Output>& outputs) 
          others.empty() ? "" : "; use " + c10::Join(" or ", others));
 }
 
-c10::IValue read_by_format(const Archive& archive, const Key& key) {
+c10::IValue read_by_format(const Archive& archive, const Key& key, Extent extent) {
   switch (archive.format()) {
     case Format::kNpy: {
       if (key) refuse("holds one array with no name; leave out #", *key);
       FileStream stream(archive.file());
-      return read_npy(stream);
+      return read_npy(stream, extent);
     }
     case Format::kNpz:
-      return read_npz(archive, key);
+      return read_npz(archive, key, extent);
     case Format::kSafetensors:
-      return read_safetensors(archive.file(), key);
+      return read_safetensors(archive.file(), key, extent);
     case Format::kTorchSave:
     case Format::kPickle:
-      return read_torch_save(archive, key);
+      return extent == Extent::kShapes ? c10::IValue() : read_torch_save(archive, key);
     case Format::kShardIndex:
       refuse("is ", describe(archive.format()), "; give one of those");
     default:
@@ -92,7 +92,11 @@ c10::IValue read_by_format(const Archive& archive, const Key& key) {
 }  // namespace
 
 c10::IValue read_tensor_file(const std::filesystem::path& path, const Key& key) {
-  return reading(path, [&] { return read_by_format(Archive(path), key); });
+  return reading(path, [&] { return read_by_format(Archive(path), key, Extent::kData); });
+}
+
+c10::IValue read_tensor_shapes(const std::filesystem::path& path, const Key& key) {
+  return reading(path, [&] { return read_by_format(Archive(path), key, Extent::kShapes); });
 }
 
 void check_tensor_file_name(const std::filesystem::path& path) { output_format(path); }

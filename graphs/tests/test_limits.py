@@ -115,6 +115,50 @@ def test_an_empty_tensor_cannot_become_a_vast_list(hotops, save_script, word):
     assert VALUES in hotops.error("run", model, word)
 
 
+def save_headers():
+    """Files that describe 10^8 bytes of data and hold none, so reading that would fail."""
+    with open("x.npy", "wb") as file:
+        header = {"descr": "|i1", "fortran_order": False, "shape": (10**8,)}
+        np.lib.format.write_array_header_1_0(file, header)
+    for name, member in ("named.npz", "rows.npy"), ("unnamed.npz", "arr_0.npy"):
+        with zipfile.ZipFile(name, "w") as archive:
+            archive.write("x.npy", member)
+    Path("in.json").write_text('[1, "named.npz#rows"]')
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "1 x.npy",
+        "x.npy:int64 x=1",
+        "1 rows=named.npz#rows",
+        "1 named.npz",
+        "1 unnamed.npz",
+        "--inputs in.json",
+    ],
+)
+def test_a_tensor_for_a_list_is_refused_by_its_header(hotops, save_script, words):
+    save_headers()
+    model = save_script("def forward(self, x, rows: Optional[List[int]]):\n  return x")
+    assert VALUES in hotops.error("run", model, *words.split())
+
+
+def test_a_tensor_for_a_list_in_a_dictionary_is_refused_by_its_header(hotops, save_script):
+    save_headers()
+    model = save_script("def forward(self, x: Dict[str, List[int]]):\n  return len(x)")
+    assert "'x.rows': as a list" in hotops.error("run", model, "named.npz")
+
+
+@pytest.mark.parametrize("words", ["x.npy [1,2]", "x.npz [1,2]", "rows.pt x.npy"])
+def test_a_large_tensor_beside_a_list_is_read(hotops, save_script, words):
+    x = np.ones(10**7 + 1, "i1")
+    np.save("x.npy", x)
+    np.savez("x.npz", x)
+    torch.save({"rows": [1, 2]}, "rows.pt")
+    model = save_script("def forward(self, x, rows: List[int]):\n  return x.numel() + len(rows)")
+    assert hotops.result(model, *words.split()) == x.size + 2
+
+
 def test_a_long_key_is_not_repeated_for_each_element(hotops, save_script):
     Path("in.json").write_text(json.dumps([{"k" * 10**7: [0] * 10**5 + ["text"]}]))
     model = save_script("def forward(self, x: Dict[str, List[int]]):\n  return len(x)")
@@ -123,6 +167,36 @@ def test_a_long_key_is_not_repeated_for_each_element(hotops, save_script):
 
 def test_a_literal_has_the_dimensions_that_a_file_may(hotops, identity):
     assert "past the limit of 64" in hotops.error("run", identity, "[" * 65 + "1" + "]" * 65)
+
+
+DEEP_SIGNATURE = "x, y: Tuple[int, Dict[str, List[Tensor]]], z: Any"
+
+
+@pytest.mark.parametrize(
+    ("start", "words", "name"),
+    [
+        ("[", [], "x"),
+        ('{"z": [[1], "]"], "x": ', [], "x"),
+        ('[1, [2, {"a": [], "b\\"": [3, ', [], 'y.1.b".1'),
+        ('[[2, {"a": [', ["x=1"], "y.1.a.0"),
+    ],
+)
+def test_json_is_refused_unparsed_at_a_65th_dimension(hotops, save_script, start, words, name):
+    model = save_script(f"def forward(self, {DEEP_SIGNATURE}):\n  return x")
+    Path("in.json").write_text(start + "[ " * 65 + "this is never parsed")
+    error = hotops.error("run", model, "--inputs", "in.json", *words)
+    assert f"'{name}': a shape of 65 dimensions is past the limit of 64" in error
+
+
+def test_json_may_be_deeper_than_its_tensors(hotops, save_script):
+    model = save_script(
+        f"def forward(self, {DEEP_SIGNATURE}):\n  return [x.dim(), y[1]['a'][0].dim()]"
+    )
+    tensor, anything = ("[" * levels + "1" + "]" * levels for levels in (64, 90))
+    x, y, z = f'"x": {tensor}', f'"y": [0, {{"a": [{tensor}]}}]', f'"z": {anything}'
+    for text in f"{{{y}, {z}, {x}}}", f"{{{z}, {x}, {y}}}", f"[{tensor}, {y[5:]}, {anything}]":
+        Path("in.json").write_text(text)
+        assert hotops.result(model, "--inputs", "in.json") == [64, 64]
 
 
 def test_a_vast_zip_directory_is_refused_unread(hotops, identity):
