@@ -63,6 +63,7 @@ RewrittenFile::RewrittenFile(const Options& options, std::vector<std::string> pa
   console.progress("saving");
   std::string& record = script.extra_files[passes::kRecordFile];
   record = passes::updated_record(record, report_);
+  join_source_lines(script.module);
   script.module.save(file_.stream(), script.extra_files);
 }
 

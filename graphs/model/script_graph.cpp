@@ -126,6 +126,18 @@ void assume_eval_mode(std::shared_ptr<torch::jit::Graph>& graph) {
   torch::jit::ConstantPropagationImmutableTypes(graph);
 }
 
+void join_source_lines(const torch::jit::Module& module) {
+  std::set<std::shared_ptr<torch::jit::Source>> sources;
+  for (const Node* node : nodes_of(module)) {
+    const auto range = node->sourceRange().findSourceRangeThatGenerated();
+    if (range && range->source()) sources.insert(range->source());
+  }
+  for (const auto& source : sources) {
+    *source = torch::jit::Source(source->text_str().str(), source->filename(),
+                                 source->starting_line_no());
+  }
+}
+
 void copy_tensors(const torch::jit::Module& module, c10::Device device) {
   std::vector<at::Tensor> tensors = constant_tensors(nodes_of(module));
   std::ranges::copy(tensors_in(module._ivalue()), std::back_inserter(tensors));

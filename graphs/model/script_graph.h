@@ -31,6 +31,10 @@ std::shared_ptr<torch::jit::Graph> inlined_graph(torch::jit::Function& function)
 /// Removes from an inlined graph the branches that only training mode takes.
 void assume_eval_mode(std::shared_ptr<torch::jit::Graph>& graph);
 
+/// Makes a loaded module quick to save. Loading leaves the text of its Python sources in one piece
+/// per line, and saving goes through all the pieces for each line.
+void join_source_lines(const torch::jit::Module& module);
+
 /// Gives the tensors in the module's attributes and in its code memory of their own, on `device`.
 void copy_tensors(const torch::jit::Module& module, c10::Device device);
 
