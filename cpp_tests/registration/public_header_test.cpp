@@ -44,6 +44,11 @@ TEST_P(PublicHeader, GatesTakeTheirArgumentsInOrder) {
   EXPECT_TRUE(holds(hotops::swiglu(x, floats(device(), {10})), {7.310586F}));
 }
 
+TEST_P(PublicHeader, RotaryTakesCosinesBeforeSines) {
+  const at::Tensor x = floats(device(), {1, 2});
+  EXPECT_TRUE(holds(hotops::rotary(x, floats(device(), {10, 10}), x), {8, 22}));
+}
+
 TEST_P(PublicHeader, ProductsTakeBiasAndActivation) {
   const at::Tensor x = floats(device(), {1, 10});
   const at::Tensor weight = floats(device(), {1, 2, 3, 4}).view({2, 2});

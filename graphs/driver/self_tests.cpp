@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_native_multi_head_attention.h>
 #include <ATen/ops/_transformer_encoder_layer_fwd.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 namespace hotops::graphs::driver {
@@ -16,6 +17,12 @@ at::Tensor heads(const at::Tensor& matrix, int64_t half) {
 at::Tensor repeats(const at::Tensor& matrix, int64_t half) {
   const at::Tensor all = heads(matrix, half);
   return all.narrow(1, 0, 1).expand_as(all).unsqueeze(1);
+}
+
+/// The rotary embedding of `a`, with `b` and its first row for the cosines and sines.
+at::Tensor rotated(const at::Tensor& a, const at::Tensor& b) {
+  const std::vector<at::Tensor> halves = a.chunk(2, 1);
+  return a.mul(b).add(at::cat({halves[1].neg(), halves[0]}, 1).mul(b[0]));
 }
 
 /// The operands of a layer that is 64 wide: sequences of 128 from `a`, and weights from `b`.
@@ -46,6 +53,10 @@ const std::vector<SelfTest>& self_tests() {
        [](In a, In) { return Out{a.mul(a.sigmoid())}; }},
       {"hotops::swiglu", [](In a, In b) { return Arguments{a, b}; },
        [](In a, In b) { return Out{a.mul(a.sigmoid()).mul(b)}; }},
+      {"hotops::rotary", [](In a, In b) { return Arguments{a, b, b[0]}; },
+       [](In a, In b) { return Out{rotated(a, b)}; }},
+      {"hotops::sliced_rotary", [](In a, In b) { return Arguments{a, b, b[0], 1}; },
+       [](In a, In b) { return Out{rotated(a, b)}; }},
       {"hotops::matmul", [](In a, In b) { return Arguments{a, b}; },
        [](In a, In b) { return Out{a.matmul(b)}; }},
       {"hotops::linear", [](In a, In b) { return Arguments{a, b}; },

@@ -45,6 +45,9 @@ at::Tensor swish(const at::Tensor& x, double beta = 1.0);
 /// swish(gate) * up
 at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up);
 
+/// x * cos + cat(-x[..., h:], x[..., :h], -1) * sin, where h is half the last dim, rounded down.
+at::Tensor rotary(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin);
+
 /// activation(a @ b + bias), for "none", "swish", "relu", "gelu", "gelu_tanh" or "gelu_erf".
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b,
                   const std::optional<at::Tensor>& bias = std::nullopt,

@@ -9,6 +9,7 @@ from ._gate import swiglu, swish
 from ._library import __version__, cmake_prefix_path, library_path
 from ._matmul import linear, matmul
 from ._modules import Linear, MaskedCumsum, SwiGLU, Swish, TensorMatmul, patch
+from ._rotary import rotary
 from ._scan import cumsum, masked_cumsum
 from ._transformers import MultiheadAttention, TransformerEncoderLayer
 
@@ -29,6 +30,7 @@ __all__ = [
     "masked_cumsum",
     "matmul",
     "patch",
+    "rotary",
     "swiglu",
     "swish",
 ]

@@ -14,7 +14,7 @@ import hotops
 from composites import COMPOSITES
 from families import PUBLIC, calls
 
-CALLS = calls("variants", "corners", families=PUBLIC) + COMPOSITES
+CALLS = calls("variants", "corners", "composites", families=PUBLIC) + COMPOSITES
 
 
 class EveryCall(torch.nn.Module):

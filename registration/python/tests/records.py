@@ -84,6 +84,9 @@ class Family:
     sharded: list = field(default_factory=list)
     """Calls to try as DTensors, with their first two inputs split in every way."""
 
+    composites: list = field(default_factory=list)
+    """Calls of the family's own composites, which only the next release's snapshot takes."""
+
     helpers: list = field(default_factory=list)
     """For each private operator, its name, its number of tensors, and its other arguments."""
 
