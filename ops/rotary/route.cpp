@@ -4,6 +4,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "ops/common/dims.h"
 #include "ops/common/tensors.h"
 
 namespace hotops::ops::rotary {
@@ -38,11 +39,10 @@ c10::DimVector memory_order(const Input& x) {
 bool describe_rows(const Input& input, c10::IntArrayRef sizes, c10::IntArrayRef order,
                    Operand& operand) {
   operand.dtype = *input.dtype;
-  const int64_t missing = std::ssize(sizes) - std::ssize(input.sizes);
   return std::ranges::all_of(order, [&](int64_t dim) {
-    const bool is_broadcast = dim < missing || input.sizes[dim - missing] == 1;
-    return dim == std::ssize(sizes) - 1 ||
-           append_dim(operand, sizes[dim], is_broadcast ? 0 : input.strides[dim - missing]);
+    const size_t back = sizes.size() - dim;
+    return back == 1 ||
+           append_dim(operand, sizes[dim], stride_at(input.sizes, input.strides, back));
   });
 }
 
