@@ -10,17 +10,30 @@ namespace {
 
 using namespace ops::cpu::HOTOPS_ISA;
 
-/// Like `for_each_vector`, but the last vector overlaps the one before, which is much faster than a
-/// partial one.
+/// Like `for_each_vector`, but faster on short arrays: the last vector overlaps the one before, and
+/// less than one vector is taken an element at a time.
 template <class Body>
 void cover(int64_t size, Body body) {
   constexpr int64_t kStep = kLanes<float>;
   if (size < kStep) {
-    if (size > 0) body(0, size);
+    for (int64_t index = 0; index < size; ++index) body(index, int64_t{1});
     return;
   }
   for (int64_t index = 0; index < size - kStep; index += kStep) body(index, Full{});
   body(size - kStep, Full{});
+}
+
+template <class T>
+Vec<float> fetch(const T* from, Full) {
+  return read<float>(from, Full{});
+}
+
+/// One element, in every lane. Padding it with zeros would go through memory and stall.
+template <class T>
+Vec<float> fetch(const T* from, int64_t /*one*/) {
+  using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
+  const auto copies = Vec<Bits, kLanes<float>>{} + load<Bits>(from);
+  return read<float>(reinterpret_cast<const T*>(&copies), Full{});
 }
 
 template <class T>
@@ -42,8 +55,8 @@ template <class T>
     const auto part = [&](int64_t own, int64_t other, int64_t size, bool subtracts) {
       const T* own_sin = sin + (run.is_backward ? other : own);
       cover(size, [&](int64_t i, auto count) {
-        const auto kept = read<float>(x + own + i, count) * read<float>(cos + own + i, count);
-        const auto turned = read<float>(x + other + i, count) * read<float>(own_sin + i, count);
+        const auto kept = fetch(x + own + i, count) * fetch(cos + own + i, count);
+        const auto turned = fetch(x + other + i, count) * fetch(own_sin + i, count);
         write(result + own + i, subtracts ? kept - turned : kept + turned, count);
       });
     };

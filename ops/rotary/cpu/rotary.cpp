@@ -64,9 +64,12 @@ void run_part(const Problem& problem, Kernel* kernel, Range part) {
   }
 }
 
-/// Partial vectors are slow, so a narrow row takes the widest build whose vector half of it fills.
+/// A narrow row takes the widest build whose vector half of it fills. If it fills none, that is
+/// AVX2, which converts 16-bit floats faster than the baseline does.
 Isa isa_for(int64_t width) {
-  const Isa widest = width >= 32 ? Isa::kAvx512 : width >= 16 ? Isa::kAvx2 : Isa::kBaseline;
+  const Isa widest = width >= 32                ? Isa::kAvx512
+                     : width >= 8 && width < 16 ? Isa::kBaseline
+                                                : Isa::kAvx2;
   return std::min(widest, ops::cpu::chosen_isa());
 }
 
