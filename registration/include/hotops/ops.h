@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <string_view>
+#include <tuple>
 
 #pragma GCC visibility push(default)
 
@@ -44,6 +45,28 @@ at::Tensor swish(const at::Tensor& x, double beta = 1.0);
 
 /// swish(gate) * up
 at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& up);
+
+/// layer_norm(x, shape, weight, bias, eps), over the last dims of x, whose sizes are `shape`.
+at::Tensor layer_norm(const at::Tensor& x, at::IntArrayRef shape,
+                      const std::optional<at::Tensor>& weight = std::nullopt,
+                      const std::optional<at::Tensor>& bias = std::nullopt, double eps = 1e-5);
+
+/// rms_norm(x, shape, weight, eps)
+at::Tensor rms_norm(const at::Tensor& x, at::IntArrayRef shape,
+                    const std::optional<at::Tensor>& weight = std::nullopt,
+                    std::optional<double> eps = std::nullopt);
+
+/// The layer norm of x + residual, and that sum.
+std::tuple<at::Tensor, at::Tensor> add_layer_norm(
+    const at::Tensor& x, const at::Tensor& residual, at::IntArrayRef shape,
+    const std::optional<at::Tensor>& weight = std::nullopt,
+    const std::optional<at::Tensor>& bias = std::nullopt, double eps = 1e-5);
+
+/// The RMS norm of x + residual, and that sum.
+std::tuple<at::Tensor, at::Tensor> add_rms_norm(
+    const at::Tensor& x, const at::Tensor& residual, at::IntArrayRef shape,
+    const std::optional<at::Tensor>& weight = std::nullopt,
+    std::optional<double> eps = std::nullopt);
 
 /// activation(a @ b + bias), for "none", "swish", "relu", "gelu", "gelu_tanh" or "gelu_erf".
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b,

@@ -1,0 +1,1 @@
+hotops_sources(HOST norm.cpp stock.cpp)

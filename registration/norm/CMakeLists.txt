@@ -1,0 +1,1 @@
+target_sources(hotops PRIVATE kernels.cpp autograd.cpp vmap.cpp)
