@@ -1,1 +1,5 @@
-hotops_sources(HOST norm.cpp stock.cpp)
+hotops_sources(
+  HOST launch.cpp layout.cpp norm.cpp stock.cpp
+  CPU cpu/norm.cpp
+  PER_ISA cpu/kernels.cpp
+  CUDA cuda/norm.cu)

@@ -1,0 +1,179 @@
+// Compiled once per instruction set. A row is read from memory for its statistics, and read again
+// from the cache. Each pass prefetches for a later one, so that memory is never idle.
+#include "ops/norm/cpu/kernels.h"
+
+#include <cfloat>
+
+#include "ops/common/cpu/upcoming.h"
+#include "ops/norm/cpu/row_sums.h"
+
+namespace hotops::ops::norm::cpu::HOTOPS_ISA {
+namespace {
+
+using ops::cpu::Upcoming;
+
+/// Null for an operand that is absent.
+template <class T>
+const T* row_of(const Operand& operand, int64_t row) {
+  return operand.data ? static_cast<const T*>(operand.data) + row * operand.strides[0] : nullptr;
+}
+
+template <class T>
+Upcoming row_after(const Operand& operand, int64_t row) {
+  return operand.data ? Upcoming(operand.data, sizeof(T), (row + 1) * operand.strides[0])
+                      : Upcoming();
+}
+
+/// One row of x, as it is after normalizing and before the weight and the bias.
+template <class T, bool kCentered>
+class NormalizedRow {
+ public:
+  NormalizedRow(const T* x, int64_t width, float eps, Upcoming upcoming) : x_(x) {
+    const double share = 1.0 / static_cast<double>(width);
+    const RowSums sums = sum_row(width, [&](int64_t i, auto count) {
+      upcoming.prefetch(i);
+      const Floats v = read<float>(x + i, count);
+      return Factors{v, v};
+    });
+    double mean = kCentered ? sums.terms * share : 0;
+    double variance = sums.products * share - mean * mean;
+    // That difference is good while the mean is small beside the spread. If not, the sums are
+    // taken again around the mean, where nothing cancels.
+    if (kCentered && !(4 * mean * mean <= variance && variance <= FLT_MAX)) {
+      const auto pivot = static_cast<float>(mean);
+      const RowSums around = sum_row(width, [&](int64_t i, auto count) {
+        const Floats v = within(read<float>(x + i, count) - pivot, count);
+        return Factors{v, v};
+      });
+      const double offset = around.terms * share;
+      mean = pivot + offset;
+      variance = around.products * share - offset * offset;
+      if (variance < 0) variance = 0;
+    }
+    const double scale = 1 / __builtin_sqrt(variance + eps);
+    scale_ = static_cast<float>(scale);
+    mean_ = static_cast<float>(mean);
+    shift_ = static_cast<float>((mean_ - mean) * scale);
+  }
+
+  Floats at(int64_t i, auto count) const {
+    const Floats v = read<float>(x_ + i, count);
+    return kCentered ? multiply_add(v - mean_, splat(scale_), splat(shift_)) : v * scale_;
+  }
+
+  /// 1 / sqrt(variance + eps)
+  float scale() const { return scale_; }
+
+ private:
+  const T* x_;
+  float scale_;
+  float mean_;
+  float shift_;  ///< Makes up for the rounding of the mean, which may be as large as the spread.
+};
+
+template <class T, bool kCentered>
+[[gnu::flatten]] void forward(const Forward& run) {
+  const int64_t width = run.width;
+  const auto* weight = static_cast<const T*>(run.weight);
+  const auto* bias = static_cast<const T*>(run.bias);
+  for (int64_t row = 0; row < run.rows; ++row) {
+    const T* x = row_of<T>(run.x, row);
+    T* result = static_cast<T*>(run.result) + row * width;
+    if (const T* residual = row_of<T>(run.residual, row)) {
+      // A sum that is not wanted waits where its norm will go.
+      T* sum = run.sum ? static_cast<T*>(run.sum) + row * width : result;
+      const Upcoming next_sum(sum, sizeof(T), width);
+      for_each_vector<float>(width, [=](int64_t i, auto count) {
+        next_sum.prefetch(i);
+        write(sum + i, read<float>(x + i, count) + read<float>(residual + i, count), count);
+      });
+      x = sum;
+    }
+    const NormalizedRow<T, kCentered> normalized(x, width, run.eps,
+                                                 Upcoming(result, sizeof(T), width));
+    const Upcoming next_x = row_after<T>(run.x, row);
+    const Upcoming next_residual = row_after<T>(run.residual, row);
+    for_each_vector<float>(width, [=](int64_t i, auto count) {
+      next_x.prefetch(i);
+      next_residual.prefetch(i);
+      Floats v = normalized.at(i, count);
+      if (weight && bias) {
+        v = multiply_add(v, read<float>(weight + i, count), read<float>(bias + i, count));
+      } else if (weight) {
+        v *= read<float>(weight + i, count);
+      } else if (bias) {
+        v += read<float>(bias + i, count);
+      }
+      write(result + i, v, count);
+    });
+  }
+}
+
+/// With n for the normalized row and g for grad * weight, the gradient of x is
+/// (g - mean(g) - n * mean(g * n)) * scale. An RMS norm has no mean(g).
+template <class T, bool kCentered>
+[[gnu::flatten]] void backward(const Backward& run, float* weight_sums, float* bias_sums) {
+  const int64_t width = run.width;
+  const double share = 1.0 / static_cast<double>(width);
+  const auto* weight = static_cast<const T*>(run.weight);
+  const auto weighted = [weight](Floats grad, int64_t i, auto count) {
+    return weight ? grad * read<float>(weight + i, count) : grad;
+  };
+  for (int64_t row = 0; row < run.rows; ++row) {
+    const T* grad = row_of<T>(run.grad, row);
+    const T* sum_grad = row_of<T>(run.sum_grad, row);
+    T* x_grad = run.x_grad ? static_cast<T*>(run.x_grad) + row * width : nullptr;
+    const NormalizedRow<T, kCentered> normalized(row_of<T>(run.x, row), width, run.eps,
+                                                 row_after<T>(run.grad, row));
+    const Upcoming next_x = row_after<T>(run.x, row);
+    const RowSums sums = sum_row(width, [=](int64_t i, auto count) {
+      next_x.prefetch(i);
+      const Floats g = read<float>(grad + i, count);
+      const Floats n = within(normalized.at(i, count), count);
+      if (weight_sums) store(weight_sums + i, multiply_add(g, n, load<Floats>(weight_sums + i)));
+      if (bias_sums) store(bias_sums + i, g + load<Floats>(bias_sums + i));
+      return Factors{weighted(g, i, count), n};
+    });
+    if (!x_grad) continue;
+
+    const float mean = kCentered ? static_cast<float>(sums.terms * share) : 0;
+    const Floats slope = splat(static_cast<float>(-sums.products * share));
+    const Upcoming next_x_grad(x_grad, sizeof(T), width);
+    const Upcoming next_sum_grad = row_after<T>(run.sum_grad, row);
+    for_each_vector<float>(width, [=](int64_t i, auto count) {
+      next_x_grad.prefetch(i);
+      next_sum_grad.prefetch(i);
+      const Floats g = weighted(read<float>(grad + i, count), i, count);
+      Floats v = multiply_add(normalized.at(i, count), slope, g - mean) * normalized.scale();
+      if (sum_grad) v += read<float>(sum_grad + i, count);
+      write(x_grad + i, v, count);
+    });
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void add_up(const float* sums, int64_t arrays, int64_t pitch, int64_t columns,
+                             void* result) {
+  for_each_vector<float>(columns, [=](int64_t i, auto count) {
+    Vec<double, kLanes<float>> total{};
+    for (int64_t array = 0; array < arrays; ++array)
+      total += convert<double>(load<Floats>(sums + array * pitch + i));
+    write(static_cast<T*>(result) + i, convert<float>(total), count);
+  });
+}
+
+template <class T>
+Kernels kernels_for(bool is_centered) {
+  if (is_centered) return {forward<T, true>, backward<T, true>, add_up<T>};
+  return {forward<T, false>, backward<T, false>, add_up<T>};
+}
+
+}  // namespace
+
+Kernels norm_kernels(Dtype dtype, bool is_centered) {
+  if (dtype == Dtype::kHalf) return kernels_for<Half>(is_centered);
+  if (dtype == Dtype::kBFloat16) return kernels_for<BFloat16>(is_centered);
+  return kernels_for<float>(is_centered);
+}
+
+}  // namespace hotops::ops::norm::cpu::HOTOPS_ISA
