@@ -2,6 +2,8 @@
 
 #include <ATen/ops/_native_multi_head_attention.h>
 #include <ATen/ops/_transformer_encoder_layer_fwd.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/rms_norm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 namespace hotops::graphs::driver {
@@ -46,6 +48,16 @@ const std::vector<SelfTest>& self_tests() {
        [](In a, In) { return Out{a.mul(a.sigmoid())}; }},
       {"hotops::swiglu", [](In a, In b) { return Arguments{a, b}; },
        [](In a, In b) { return Out{a.mul(a.sigmoid()).mul(b)}; }},
+      {"hotops::layer_norm", [](In a, In b) { return Arguments{a, Ints{a.size(1)}, b[0], b[1]}; },
+       [](In a, In b) { return Out{at::layer_norm(a, a.size(1), b[0], b[1])}; }},
+      {"hotops::rms_norm", [](In a, In b) { return Arguments{a, Ints{a.size(1)}, b[0], 1e-6}; },
+       [](In a, In b) { return Out{at::rms_norm(a, a.size(1), b[0], 1e-6)}; }},
+      {"hotops::add_layer_norm",
+       [](In a, In b) { return Arguments{a, b, Ints{a.size(1)}, b[0], b[1]}; },
+       [](In a, In b) { return Out{at::layer_norm(a.add(b), a.size(1), b[0], b[1]), a.add(b)}; }},
+      {"hotops::add_rms_norm",
+       [](In a, In b) { return Arguments{a, b, Ints{a.size(1)}, b[0], 1e-6}; },
+       [](In a, In b) { return Out{at::rms_norm(a.add(b), a.size(1), b[0], 1e-6), a.add(b)}; }},
       {"hotops::matmul", [](In a, In b) { return Arguments{a, b}; },
        [](In a, In b) { return Out{a.matmul(b)}; }},
       {"hotops::linear", [](In a, In b) { return Arguments{a, b}; },

@@ -1,4 +1,4 @@
-"""Fast drop-in operators for PyTorch: masked cumsum, swish, FP32 matmul and attention.
+"""Fast drop-in operators for PyTorch: masked cumsum, swish, norms, FP32 matmul and attention.
 
 The functions' options are not keyword-only, since TorchScript could not compile that.
 """
@@ -8,27 +8,34 @@ from ._attention import attention
 from ._gate import swiglu, swish
 from ._library import __version__, cmake_prefix_path, library_path
 from ._matmul import linear, matmul
-from ._modules import Linear, MaskedCumsum, SwiGLU, Swish, TensorMatmul, patch
+from ._modules import LayerNorm, Linear, MaskedCumsum, RMSNorm, SwiGLU, Swish, TensorMatmul, patch
+from ._norm import add_layer_norm, add_rms_norm, layer_norm, rms_norm
 from ._scan import cumsum, masked_cumsum
 from ._transformers import MultiheadAttention, TransformerEncoderLayer
 
 __all__ = [
+    "LayerNorm",
     "Linear",
     "MaskedCumsum",
     "MultiheadAttention",
+    "RMSNorm",
     "SwiGLU",
     "Swish",
     "TensorMatmul",
     "TransformerEncoderLayer",
     "__version__",
+    "add_layer_norm",
+    "add_rms_norm",
     "attention",
     "cmake_prefix_path",
     "cumsum",
+    "layer_norm",
     "library_path",
     "linear",
     "masked_cumsum",
     "matmul",
     "patch",
+    "rms_norm",
     "swiglu",
     "swish",
 ]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ._gate import swiglu, swish
 from ._matmul import linear, matmul
+from ._norm import layer_norm, rms_norm
 from ._scan import masked_cumsum
 from ._transformers import MultiheadAttention, TransformerEncoderLayer
 
@@ -96,10 +97,26 @@ class Linear(nn.Linear):
         return f"{super().extra_repr()}, activation={self.activation}"
 
 
+class LayerNorm(nn.LayerNorm):
+    """`nn.LayerNorm` on our `layer_norm`, with the same state dict."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, list(self.normalized_shape), self.weight, self.bias, self.eps)
+
+
+class RMSNorm(nn.RMSNorm):
+    """`nn.RMSNorm` on our `rms_norm`, with the same state dict."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, list(self.normalized_shape), self.weight, self.eps)
+
+
 def patch(model: Model) -> Model:
     """Turns the plain layers of `model` into ours, in place.
 
-    Those are `nn.Linear`, `nn.SiLU`, `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`.
+    Those are `nn.Linear`, `nn.SiLU`, `nn.LayerNorm`, `nn.RMSNorm`, `nn.MultiheadAttention` and
+    `nn.TransformerEncoderLayer`.
+
     Each layer stays the same object, so its parameters, hooks and ties are kept. Subclasses,
     in-place `nn.SiLU` layers and weights of a tensor subclass (quantized ones, say) are left alone.
     """
@@ -108,6 +125,10 @@ def patch(model: Model) -> Model:
             _become(layer, Linear, activation="none")
         elif type(layer) is nn.SiLU and not layer.inplace:
             _become(layer, Swish, beta=1.0)
+        elif type(layer) is nn.LayerNorm and _is_plain(*layer.parameters()):
+            _become(layer, LayerNorm)
+        elif type(layer) is nn.RMSNorm and _is_plain(*layer.parameters()):
+            _become(layer, RMSNorm)
         elif type(layer) is nn.MultiheadAttention and _is_plain(*layer.parameters()):
             _become(layer, MultiheadAttention)
         elif type(layer) is nn.TransformerEncoderLayer and _is_plain(*layer.parameters()):
