@@ -12,9 +12,9 @@ from torch.jit._trace import trace  # torch 2.16 has no public name for it.
 
 import hotops
 from composites import COMPOSITES
-from families import PUBLIC, calls
+from families import calls
 
-CALLS = calls("variants", "corners", families=PUBLIC) + COMPOSITES
+CALLS = calls("variants", "corners") + COMPOSITES
 
 
 class EveryCall(torch.nn.Module):

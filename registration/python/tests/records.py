@@ -28,11 +28,24 @@ class Call:
     def operator(self):
         return getattr(torch.ops.hotops, self.name).default
 
+    def arguments(self, *tensors):
+        """The operator's positional and keyword arguments."""
+        return tensors, self.options
+
+    def apply(self, function, *tensors):
+        """Calls a function that takes what the operator does."""
+        positional, keywords = self.arguments(*tensors)
+        return function(*positional, **keywords)
+
     def ours(self, *tensors):
-        return self.operator(*tensors, **self.options)
+        return self.apply(self.operator, *tensors)
 
     def stock(self, *tensors):
         return self.expression(*tensors, **self.options)
+
+    def reference(self, *tensors):
+        """The stock expression, or an equal one where stock's higher derivatives are wrong."""
+        return self.stock(*tensors)
 
     def inputs(self, device="cpu", dtype=torch.float64, grad=False, seed=0):
         generator = torch.Generator().manual_seed(seed)
@@ -100,8 +113,6 @@ class Family:
 
     check_shards: Callable = lambda split: None
     """Checks which results stay split. `split(x, dim)` makes a DTensor, replicated for None."""
-
-    public: bool = True
 
 
 def loss(results):

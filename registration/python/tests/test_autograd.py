@@ -37,7 +37,7 @@ def test_torch_func_matches_stock(call, transform):
     def derivative(function):
         return transform(lambda *xs: loss(function(*xs)), argnums)(*inputs)
 
-    assert_close(derivative(call.ours), derivative(call.stock))
+    assert_close(derivative(call.ours), derivative(call.reference))
 
 
 @each_operator

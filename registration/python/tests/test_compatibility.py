@@ -10,7 +10,7 @@ import torch
 import hotops
 import record_release
 from composites import COMPOSITES
-from families import PUBLIC, calls
+from families import calls
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -57,7 +57,7 @@ def test_pickles_find_functions_and_layers_where_0_1_0_had_them(module, names):
 def test_every_public_operator_has_a_record_and_so_enters_the_next_release():
     names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("hotops::")}
     public = {name for name in names if "::_" not in name}
-    assert public == {f"hotops::{call.name}" for call in calls(families=PUBLIC) + COMPOSITES}
+    assert public == {f"hotops::{call.name}" for call in calls() + COMPOSITES}
 
 
 def test_this_build_can_be_recorded_as_a_release(tmp_path):

@@ -51,7 +51,7 @@ def test_opcheck(call, device):
     inputs = call.inputs(device, torch.float32, grad=True)
     with taking(route_of(call, inputs)):
         call.ours(*inputs)
-    torch.library.opcheck(call.operator, inputs, call.options)
+    torch.library.opcheck(call.operator, *call.arguments(*inputs))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import hotops
 from comparing import assert_same_outcome
-from families import PUBLIC, calls, each_call, each_operator
+from families import calls, each_call, each_operator
 from records import gradients_of
 
 
@@ -25,7 +25,13 @@ def each_mix_of_dtypes(call, device, grad=False):
 def test_autocast_gives_the_dtypes_and_values_of_stock(call, device):
     for inputs in each_mix_of_dtypes(call, device, grad=True):
         with torch.autocast(device, torch.bfloat16):
-            results = [call.ours(*inputs), call.stock(*inputs)]
+            try:
+                expected = call.stock(*inputs)
+            except RuntimeError:  # The CPU's layer norm takes few mixes.
+                with pytest.raises(RuntimeError):
+                    call.ours(*inputs)
+                continue
+            results = [call.ours(*inputs), expected]
         # Stock rounds to bfloat16 after each of its steps.
         assert_close(*results, rtol=2**-5, atol=2**-5)
         assert_close(*(gradients_of(y, inputs) for y in results), rtol=2**-4, atol=2**-4)
@@ -68,13 +74,13 @@ def test_named_tensors_are_refused_with_the_way_out(call):
 
 
 @pytest.mark.filterwarnings("ignore:.*MaskedTensor")
-@pytest.mark.parametrize("call", calls(families=PUBLIC), ids=str)
+@pytest.mark.parametrize("call", calls(), ids=str)
 def test_masked_tensors_work_or_raise_as_in_stock(call):
     def present(x):
         return torch.arange(x.numel()).view(x.shape) % 3 > 0
 
     inputs = [torch.masked.masked_tensor(x, present(x)) for x in call.inputs()]
-    ours = partial(getattr(hotops, call.name), **call.options)
+    ours = partial(call.apply, getattr(hotops, call.name))
     try:
         expected = call.stock(*inputs)
     except (TypeError, ValueError) as error:

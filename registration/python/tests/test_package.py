@@ -9,15 +9,15 @@ from torch import nn
 from torch.testing import assert_close
 
 import hotops
-from families import PUBLIC, calls, gate, matmul, scan
+from families import calls, gate, matmul, scan
 from watching import Calls
 
 
-@pytest.mark.parametrize("call", calls("corners", families=PUBLIC), ids=str)
+@pytest.mark.parametrize("call", calls("corners"), ids=str)
 def test_functions_pass_their_options_on_and_can_be_scripted(call):
     function, inputs = getattr(hotops, call.name), call.inputs()
     for version in (function, torch.jit.script(function)):
-        assert_close(version(*inputs, **call.options), call.stock(*inputs))
+        assert_close(call.apply(version, *inputs), call.stock(*inputs))
 
 
 def test_functions_pass_the_dtype_on():

@@ -10,14 +10,13 @@ FAMILIES = [
     for module in pkgutil.iter_modules(__path__)
     if not module.name.startswith("test_")
 ]
-PUBLIC = [family for family in FAMILIES if family.public]
 OPERATORS = [operator for family in FAMILIES for operator in family.operators]
 
 
-def calls(*kinds, families=FAMILIES):
+def calls(*kinds):
     """The typical call of each operator, and the families' lists of these names."""
-    typical = [operator.typical for family in families for operator in family.operators]
-    return typical + [call for kind in kinds for f in families for call in getattr(f, kind)]
+    typical = [operator.typical for family in FAMILIES for operator in family.operators]
+    return typical + [call for kind in kinds for f in FAMILIES for call in getattr(f, kind)]
 
 
 def family_of(call):
