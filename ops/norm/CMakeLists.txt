@@ -2,4 +2,4 @@ hotops_sources(
   HOST launch.cpp layout.cpp norm.cpp stock.cpp
   CPU cpu/norm.cpp
   PER_ISA cpu/kernels.cpp
-  CUDA cuda/norm.cu)
+  CUDA cuda/backward.cu cuda/forward.cu)
