@@ -44,6 +44,17 @@ TEST_P(PublicHeader, GatesTakeTheirArgumentsInOrder) {
   EXPECT_TRUE(holds(hotops::swiglu(x, floats(device(), {10})), {7.310586F}));
 }
 
+TEST_P(PublicHeader, NormsTakeTheirArgumentsInOrder) {
+  const at::Tensor x = floats(device(), {-3, 3}), residual = floats(device(), {2, -2});
+  const at::Tensor weight = floats(device(), {10, 20}), bias = floats(device(), {1, 2});
+  EXPECT_TRUE(holds(hotops::layer_norm(x, {2}, weight, bias, 16), {-5, 14}));
+  EXPECT_TRUE(holds(hotops::rms_norm(x, {2}, weight, 16), {-6, 12}));
+  const auto [layer, sum] = hotops::add_layer_norm(x, residual, {2}, weight, bias, 3);
+  EXPECT_TRUE(holds(layer, {-4, 12}));
+  EXPECT_TRUE(holds(sum, {-1, 1}));
+  EXPECT_TRUE(holds(std::get<0>(hotops::add_rms_norm(x, residual, {2}, weight, 3)), {-5, 10}));
+}
+
 TEST_P(PublicHeader, ProductsTakeBiasAndActivation) {
   const at::Tensor x = floats(device(), {1, 10});
   const at::Tensor weight = floats(device(), {1, 2, 3, 4}).view({2, 2});

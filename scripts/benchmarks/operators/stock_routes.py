@@ -114,12 +114,24 @@ def _others(m: int, n: int) -> list[tuple[str, Function, list[Any], tuple[int, .
     ]
 
 
+def _norms(m: int, n: int) -> list[tuple[str, Function, list[Any], tuple[Any, ...]]]:
+    """They leave float64 to stock."""
+    return [
+        ("layer_norm", torch.layer_norm, [(m, n)], ([n],)),
+        ("rms_norm", torch.rms_norm, [(m, n)], ([n],)),
+    ]
+
+
 def _random_case(rng: random.Random, device: str) -> Case:
     m, k, n = (round(2 ** rng.uniform(3, 9.5)) for _ in range(3))
-    if rng.random() < 0.8:
+    kind = rng.random()
+    if kind < 0.7:
         name, stock, shapes = rng.choice(products(m, k, n, batch=rng.choice([2, 4, 8])))
         dtype = rng.choice([torch.float32, torch.bfloat16] if device == "cuda" else [torch.float32])
-        options: tuple[int, ...] = ()
+        options: tuple[Any, ...] = ()
+    elif kind < 0.8:
+        name, stock, shapes, options = rng.choice(_norms(m, n))
+        dtype = torch.float64
     else:
         name, stock, shapes, options = rng.choice(_others(m, n))
         dtype = torch.complex64
