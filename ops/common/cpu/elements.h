@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #include "ops/common/cpu/simd.h"
@@ -74,8 +73,8 @@ Vec<C> read(const T* from, Full) {
 
 template <class C, class T>
 Vec<C> read(const T* from, int64_t count) {
-  T padded[kLanes<C>]{};
-  std::memcpy(padded, from, count * sizeof(T));
+  T padded[kLanes<C>];
+  load_first(padded, from, count);
   return read<C>(padded, Full{});
 }
 
@@ -98,7 +97,7 @@ template <class T>
 void write(T* to, Vec<Compute<T>> v, int64_t count) {
   T padded[kLanes<Compute<T>>];
   write(padded, v, Full{});
-  std::memcpy(to, padded, count * sizeof(T));
+  store_first(to, padded, count);
 }
 
 }  // namespace hotops::ops::cpu::HOTOPS_ISA

@@ -71,6 +71,49 @@ void store(void* to, V v) {
   std::memcpy(to, &v, sizeof(V));
 }
 
+#ifdef HOTOPS_X86
+/// AVX-512's mask for the first `bytes` of a vector, which are fewer than all.
+inline uint64_t byte_mask(uint64_t bytes) { return (uint64_t{1} << bytes) - 1; }
+
+/// AVX2's, for a multiple of 4.
+inline __m256i word_mask(uint64_t bytes) {
+  return bits_as<__m256i>(Vec<int32_t, 8>{0, 4, 8, 12, 16, 20, 24, 28} < static_cast<int>(bytes));
+}
+#endif
+
+/// Fills `to` with `count` elements, which are fewer than N, and then zeros. A masked move saves
+/// the dozens of cycles that a call of memcpy and the load after it take.
+template <class T, int N>
+void load_first(T (&to)[N], const T* from, int64_t count) {
+  const uint64_t bytes = count * sizeof(T);
+#if defined(HOTOPS_X86) && HOTOPS_VECTOR_BYTES == 64
+  if constexpr (sizeof(to) == 64) return store(to, _mm512_maskz_loadu_epi8(byte_mask(bytes), from));
+  if constexpr (sizeof(to) == 32) return store(to, _mm256_maskz_loadu_epi8(byte_mask(bytes), from));
+#elif defined(HOTOPS_X86)
+  if constexpr (sizeof(to) == 32)
+    return store(to, _mm256_maskload_epi32(reinterpret_cast<const int*>(from), word_mask(bytes)));
+#endif
+  std::memset(to, 0, sizeof(to));
+  std::memcpy(to, from, bytes);
+}
+
+/// Stores the first `count` elements of `from`, which are fewer than N.
+template <class T, int N>
+void store_first(T* to, const T (&from)[N], int64_t count) {
+  const uint64_t bytes = count * sizeof(T);
+#if defined(HOTOPS_X86) && HOTOPS_VECTOR_BYTES == 64
+  if constexpr (sizeof(from) == 64)
+    return _mm512_mask_storeu_epi8(to, byte_mask(bytes), load<__m512i>(from));
+  if constexpr (sizeof(from) == 32)
+    return _mm256_mask_storeu_epi8(to, byte_mask(bytes), load<__m256i>(from));
+#elif defined(HOTOPS_X86)
+  if constexpr (sizeof(from) == 32)
+    return _mm256_maskstore_epi32(reinterpret_cast<int*>(to), word_mask(bytes),
+                                  load<__m256i>(from));
+#endif
+  std::memcpy(to, from, bytes);
+}
+
 /// Converts each lane to a `To`, which may be twice as large, and stores them.
 template <class To, class V>
 void store_converted(void* to, V v) {
