@@ -12,24 +12,35 @@ namespace {
 
 using ops::cpu::Upcoming;
 
-/// Null for an operand that is absent.
 template <class T>
 const T* row_of(const Operand& operand, int64_t row) {
-  return operand.data ? static_cast<const T*>(operand.data) + row * operand.strides[0] : nullptr;
+  return static_cast<const T*>(operand.data) + row * operand.strides[0];
 }
 
 template <class T>
-Upcoming row_after(const Operand& operand, int64_t row) {
-  return operand.data ? Upcoming(operand.data, sizeof(T), (row + 1) * operand.strides[0])
-                      : Upcoming();
+Upcoming upcoming_row(const Operand& operand, int64_t row) {
+  return operand.data ? Upcoming(operand.data, sizeof(T), row * operand.strides[0]) : Upcoming();
+}
+
+/// A row's statistics come at the end of a long chain of dependent steps. So narrow rows go through
+/// each pass in batches, whose chains the processor overlaps.
+constexpr int64_t kLargestBatch = 8;
+
+int64_t batch_size(int64_t width) {
+  constexpr int64_t kElements = 512;  // A batch stays in the first-level cache.
+  return width > kElements                   ? 1
+         : width * kLargestBatch > kElements ? kElements / width
+                                             : kLargestBatch;
 }
 
 /// One row of x, as it is after normalizing and before the weight and the bias.
 template <class T, bool kCentered>
 class NormalizedRow {
  public:
-  NormalizedRow(const T* x, int64_t width, float eps, Upcoming upcoming) : x_(x) {
-    const double share = 1.0 / static_cast<double>(width);
+  NormalizedRow() = default;
+
+  /// `share` is 1 / width.
+  NormalizedRow(const T* x, int64_t width, double share, float eps, Upcoming upcoming) : x_(x) {
     const RowSums sums = sum_row(width, [&](int64_t i, auto count) {
       upcoming.prefetch(i);
       const Floats v = read<float>(x + i, count);
@@ -74,28 +85,36 @@ class NormalizedRow {
 template <class T, bool kCentered>
 [[gnu::flatten]] void forward(const Forward& run) {
   const int64_t width = run.width;
+  const int64_t batch = batch_size(width);
+  const double share = 1.0 / static_cast<double>(width);
   const auto* weight = static_cast<const T*>(run.weight);
   const auto* bias = static_cast<const T*>(run.bias);
-  for (int64_t row = 0; row < run.rows; ++row) {
+  auto* const results = static_cast<T*>(run.result);
+  // A sum that is not wanted waits where its norm will go.
+  auto* const sums = run.sum ? static_cast<T*>(run.sum) : results;
+
+  const auto add = [&](int64_t row) {
     const T* x = row_of<T>(run.x, row);
-    T* result = static_cast<T*>(run.result) + row * width;
-    if (const T* residual = row_of<T>(run.residual, row)) {
-      // A sum that is not wanted waits where its norm will go.
-      T* sum = run.sum ? static_cast<T*>(run.sum) + row * width : result;
-      const Upcoming next_sum(sum, sizeof(T), width);
-      for_each_vector<float>(width, [=](int64_t i, auto count) {
-        next_sum.prefetch(i);
-        write(sum + i, read<float>(x + i, count) + read<float>(residual + i, count), count);
-      });
-      x = sum;
-    }
-    const NormalizedRow<T, kCentered> normalized(x, width, run.eps,
-                                                 Upcoming(result, sizeof(T), width));
-    const Upcoming next_x = row_after<T>(run.x, row);
-    const Upcoming next_residual = row_after<T>(run.residual, row);
+    const T* residual = row_of<T>(run.residual, row);
+    T* sum = sums + row * width;
+    const Upcoming later_sum(sum, sizeof(T), batch * width);
     for_each_vector<float>(width, [=](int64_t i, auto count) {
-      next_x.prefetch(i);
-      next_residual.prefetch(i);
+      later_sum.prefetch(i);
+      write(sum + i, read<float>(x + i, count) + read<float>(residual + i, count), count);
+    });
+  };
+  const auto measure = [&](int64_t row) {
+    const T* x = run.residual.data ? sums + row * width : row_of<T>(run.x, row);
+    const Upcoming later_result(results, sizeof(T), (row + batch) * width);
+    return NormalizedRow<T, kCentered>(x, width, share, run.eps, later_result);
+  };
+  const auto finish = [&](int64_t row, NormalizedRow<T, kCentered> normalized) {
+    T* result = results + row * width;
+    const Upcoming later_x = upcoming_row<T>(run.x, row + batch);
+    const Upcoming later_residual = upcoming_row<T>(run.residual, row + batch);
+    for_each_vector<float>(width, [=](int64_t i, auto count) {
+      later_x.prefetch(i);
+      later_residual.prefetch(i);
       Floats v = normalized.at(i, count);
       if (weight && bias) {
         v = multiply_add(v, read<float>(weight + i, count), read<float>(bias + i, count));
@@ -106,6 +125,13 @@ template <class T, bool kCentered>
       }
       write(result + i, v, count);
     });
+  };
+  for (int64_t first = 0; first < run.rows; first += batch) {
+    const int64_t rows = run.rows - first < batch ? run.rows - first : batch;
+    NormalizedRow<T, kCentered> normalized[kLargestBatch];
+    for (int64_t k = 0; k < rows && run.residual.data; ++k) add(first + k);
+    for (int64_t k = 0; k < rows; ++k) normalized[k] = measure(first + k);
+    for (int64_t k = 0; k < rows; ++k) finish(first + k, normalized[k]);
   }
 }
 
@@ -114,40 +140,52 @@ template <class T, bool kCentered>
 template <class T, bool kCentered>
 [[gnu::flatten]] void backward(const Backward& run, float* weight_sums, float* bias_sums) {
   const int64_t width = run.width;
+  const int64_t batch = batch_size(width);
   const double share = 1.0 / static_cast<double>(width);
   const auto* weight = static_cast<const T*>(run.weight);
   const auto weighted = [weight](Floats grad, int64_t i, auto count) {
     return weight ? grad * read<float>(weight + i, count) : grad;
   };
-  for (int64_t row = 0; row < run.rows; ++row) {
+
+  const auto sum_gradient = [&](int64_t row, NormalizedRow<T, kCentered> normalized) {
     const T* grad = row_of<T>(run.grad, row);
-    const T* sum_grad = row_of<T>(run.sum_grad, row);
-    T* x_grad = run.x_grad ? static_cast<T*>(run.x_grad) + row * width : nullptr;
-    const NormalizedRow<T, kCentered> normalized(row_of<T>(run.x, row), width, run.eps,
-                                                 row_after<T>(run.grad, row));
-    const Upcoming next_x = row_after<T>(run.x, row);
-    const RowSums sums = sum_row(width, [=](int64_t i, auto count) {
-      next_x.prefetch(i);
+    const Upcoming later_x = upcoming_row<T>(run.x, row + batch);
+    return sum_row(width, [=](int64_t i, auto count) {
+      later_x.prefetch(i);
       const Floats g = read<float>(grad + i, count);
       const Floats n = within(normalized.at(i, count), count);
       if (weight_sums) store(weight_sums + i, multiply_add(g, n, load<Floats>(weight_sums + i)));
       if (bias_sums) store(bias_sums + i, g + load<Floats>(bias_sums + i));
       return Factors{weighted(g, i, count), n};
     });
-    if (!x_grad) continue;
-
+  };
+  const auto finish = [&](int64_t row, NormalizedRow<T, kCentered> normalized, RowSums sums) {
+    const T* grad = row_of<T>(run.grad, row);
+    const T* sum_grad = run.sum_grad.data ? row_of<T>(run.sum_grad, row) : nullptr;
+    T* x_grad = static_cast<T*>(run.x_grad) + row * width;
     const float mean = kCentered ? static_cast<float>(sums.terms * share) : 0;
     const Floats slope = splat(static_cast<float>(-sums.products * share));
-    const Upcoming next_x_grad(x_grad, sizeof(T), width);
-    const Upcoming next_sum_grad = row_after<T>(run.sum_grad, row);
+    const Upcoming later_x_grad(x_grad, sizeof(T), batch * width);
+    const Upcoming later_sum_grad = upcoming_row<T>(run.sum_grad, row + batch);
     for_each_vector<float>(width, [=](int64_t i, auto count) {
-      next_x_grad.prefetch(i);
-      next_sum_grad.prefetch(i);
+      later_x_grad.prefetch(i);
+      later_sum_grad.prefetch(i);
       const Floats g = weighted(read<float>(grad + i, count), i, count);
       Floats v = multiply_add(normalized.at(i, count), slope, g - mean) * normalized.scale();
       if (sum_grad) v += read<float>(sum_grad + i, count);
       write(x_grad + i, v, count);
     });
+  };
+  for (int64_t first = 0; first < run.rows; first += batch) {
+    const int64_t rows = run.rows - first < batch ? run.rows - first : batch;
+    NormalizedRow<T, kCentered> normalized[kLargestBatch];
+    RowSums sums[kLargestBatch];
+    for (int64_t k = 0; k < rows; ++k) {
+      normalized[k] = {row_of<T>(run.x, first + k), width, share, run.eps,
+                       upcoming_row<T>(run.grad, first + k + batch)};
+    }
+    for (int64_t k = 0; k < rows; ++k) sums[k] = sum_gradient(first + k, normalized[k]);
+    for (int64_t k = 0; k < rows && run.x_grad; ++k) finish(first + k, normalized[k], sums[k]);
   }
 }
 

@@ -43,45 +43,63 @@ auto fold(V v) {
   }(std::make_integer_sequence<int, kHalf>{});
 }
 
+/// Partial sums of both kinds: those of the terms in the even lanes, and the products' in the odd.
+using Partials = Vec<double>;
+
+inline Partials partials_of(Floats terms, Floats products) {
+  constexpr int kCount = kLanes<float>;
+  const Floats both = [=]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(terms, products, (kLane % 2 ? kCount + kLane : kLane)...) +
+           __builtin_shufflevector(terms, products,
+                                   (kLane % 2 ? kCount + kLane - 1 : kLane + 1)...);
+  }(std::make_integer_sequence<int, kCount>{});
+  return convert<double>(fold(both));
+}
+
 template <class V>
-double sum_of_lanes(V v) {
-  if constexpr (sizeof(V) == 2 * sizeof(double)) {
-    return v[0] + v[1];
+RowSums totals_of(V partials) {
+  if constexpr (sizeof(V) == sizeof(RowSums)) {
+    return {partials[0], partials[1]};
   } else {
-    return sum_of_lanes(fold(v));
+    return totals_of(fold(partials));
   }
 }
 
 /// `factors(index, count)` is called as the body of `for_each_vector` is.
 ///
-/// Four chains of additions hide one another's latency. Each takes eight terms in float, and then
-/// goes into a sum in double, so that the error does not grow with the width.
+/// A chain of additions takes eight vectors in float, and then goes into a sum in double, so that
+/// the error does not grow with the width. Four chains side by side hide one another's latency.
 template <class GetFactors>
 RowSums sum_row(int64_t width, GetFactors factors) {
   constexpr int64_t kStep = kLanes<float>;
-  constexpr int kChains = 4;
-  constexpr int64_t kBlock = 8 * kStep * kChains;
-  Vec<double> all_terms{}, all_products{};
-  for (int64_t i = 0; i < width;) {
-    const int64_t end = width - i < kBlock ? width : i + kBlock;
-    Floats terms[kChains]{}, products[kChains]{};
-    const auto add = [&](int chain, auto count) {
-      const Factors next = factors(i, count);
-      terms[chain] += next.terms;
-      products[chain] = multiply_add(next.terms, next.others, products[chain]);
-      i += kStep;
-    };
-    while (i + kChains * kStep <= end) {
-#pragma GCC unroll 4
-      for (int chain = 0; chain < kChains; ++chain) add(chain, Full{});
+  constexpr int64_t kChain = 8 * kStep;
+  struct Chain {
+    Floats terms{};
+    Floats products{};
+  };
+  const auto add = [&](Chain& chain, int64_t i, auto count) {
+    const Factors next = factors(i, count);
+    chain.terms += next.terms;
+    chain.products = multiply_add(next.terms, next.others, chain.products);
+  };
+
+  Partials partials{};
+  int64_t i = 0;
+  while (width - i > kChain) {
+    const int64_t end = width - i < 4 * kChain ? width : i + 4 * kChain;
+    Chain a, b, c, d;
+    for (; i + 4 * kStep <= end; i += 4 * kStep) {
+      add(a, i, Full{});
+      add(b, i + kStep, Full{});
+      add(c, i + 2 * kStep, Full{});
+      add(d, i + 3 * kStep, Full{});
     }
-    while (i + kStep <= end) add(0, Full{});
-    if (i < end) add(1, end - i);
-    all_terms += convert<double>(fold((terms[0] + terms[1]) + (terms[2] + terms[3])));
-    all_products +=
-        convert<double>(fold((products[0] + products[1]) + (products[2] + products[3])));
+    partials += partials_of((a.terms + b.terms) + (c.terms + d.terms),
+                            (a.products + b.products) + (c.products + d.products));
   }
-  return {sum_of_lanes(all_terms), sum_of_lanes(all_products)};
+  Chain last;
+  for_each_vector<float>(width - i, [&](int64_t k, auto count) { add(last, i + k, count); });
+  return totals_of(partials + partials_of(last.terms, last.products));
 }
 
 }  // namespace hotops::ops::norm::cpu::HOTOPS_ISA
