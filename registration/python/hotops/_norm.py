@@ -8,6 +8,11 @@ from torch import Size, Tensor
 from ._sharding import PARTIAL, Split, Strategy, broadcast_labels, splits, strategies
 
 
+def _constant(shape: list[int]) -> list[int]:
+    """`torch.jit.trace` follows sizes as tensors, and cannot record a list of those for us."""
+    return [int(size) for size in shape] if torch.jit.is_tracing() else shape
+
+
 def layer_norm(
     x: Tensor,
     shape: list[int],
@@ -16,14 +21,14 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`F.layer_norm`, over the last dims of `x`, whose sizes are `shape`."""
-    return torch.ops.hotops.layer_norm(x, shape, weight, bias, eps)
+    return torch.ops.hotops.layer_norm(x, _constant(shape), weight, bias, eps)
 
 
 def rms_norm(
     x: Tensor, shape: list[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     """`F.rms_norm`, over the last dims of `x`, whose sizes are `shape`."""
-    return torch.ops.hotops.rms_norm(x, shape, weight, eps)
+    return torch.ops.hotops.rms_norm(x, _constant(shape), weight, eps)
 
 
 def add_layer_norm(
@@ -35,7 +40,7 @@ def add_layer_norm(
     eps: float = 1e-5,
 ) -> tuple[Tensor, Tensor]:
     """The layer norm of `x + residual`, and that sum."""
-    return torch.ops.hotops.add_layer_norm(x, residual, shape, weight, bias, eps)
+    return torch.ops.hotops.add_layer_norm(x, residual, _constant(shape), weight, bias, eps)
 
 
 def add_rms_norm(
@@ -46,7 +51,7 @@ def add_rms_norm(
     eps: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The RMS norm of `x + residual`, and that sum."""
-    return torch.ops.hotops.add_rms_norm(x, residual, shape, weight, eps)
+    return torch.ops.hotops.add_rms_norm(x, residual, _constant(shape), weight, eps)
 
 
 def _by_rows(

@@ -41,7 +41,7 @@ class Norm(Call):
         addends, parameters = self.split(tensors)
         options = dict(self.options)
         shape = torch.broadcast_shapes(*(x.shape for x in addends))[-options.pop("dims", 1) :]
-        return (*addends, list(shape), *parameters), options
+        return (*addends, [int(size) for size in shape], *parameters), options
 
     def reference(self, *tensors):
         """Stock's layer norm has a wrong second derivative by its weight and x: not symmetric."""

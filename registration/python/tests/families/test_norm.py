@@ -141,6 +141,13 @@ def test_float64_takes_the_stock_route(operator, device):
     assert routes == ["norm/stock"]
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_traced_function_may_take_the_shape_from_its_input():
+    traced = torch.jit.trace(lambda x: hotops.layer_norm(x, x.shape[-1:]), torch.randn(2, 4))
+    x = torch.randn(3, 4)
+    assert_close(traced(x), F.layer_norm(x, [4]))
+
+
 def test_an_rms_norm_stays_channels_last():
     x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     assert_close(ops.rms_norm(x, [5]), F.rms_norm(x, [5]), check_stride=True)
