@@ -25,7 +25,8 @@ namespace {
 
 constexpr double kErrorBound = 1e-6;  // relative, in norm: what every operator promises in fp32
 
-/// A call that goes to stock may be this much further from float64 than the stock expression is.
+/// A call that goes to stock, even in part, may be this much further from float64 than the stock
+/// expression is.
 constexpr double kStockSpread = 2;
 
 /// The first output that differs in kind, or else the one with the largest relative error.
@@ -57,7 +58,8 @@ Json self_test(const SelfTest& test, c10::Device device) {
     const Difference difference =
         worst_difference(tensors_in(c10::ivalue::Tuple::create(stack)), exact);
     double bound = kErrorBound;
-    if (std::ranges::all_of(routes, [](const auto& route) { return route.ends_with("/stock"); })) {
+    const auto is_stock = [](const auto& route) { return route.ends_with("/stock"); };
+    if (routes.empty() || std::ranges::any_of(routes, is_stock)) {
       // Stock is as exact as the user has asked for, which may be TF32.
       bound =
           std::max(bound, kStockSpread * worst_difference(test.stock(a, b), exact).relative_error);

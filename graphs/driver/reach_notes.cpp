@@ -32,7 +32,7 @@ Needs needs_of(const std::string& route) {
   if (route.starts_with("hotops::composite/")) {
     return {"FP32 on a Hopper GPU, such as an H100,",
             "larger inputs, or HOTOPS_TENSOR_CORES=always,",
-            "; docs/composites.md says which calls become our attention or matmul"};
+            "; docs/composites.md says which calls take our kernels"};
   }
   return {};
 }

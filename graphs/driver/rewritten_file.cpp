@@ -4,8 +4,7 @@
 
 #include "graphs/model/precision.h"
 #include "graphs/model/script.h"
-#include "graphs/model/script_graph.h"
-#include "graphs/passes/engine/ir.h"
+#include "graphs/passes/engine/calls.h"
 #include "graphs/passes/record.h"
 
 namespace hotops::graphs::driver {
@@ -39,6 +38,20 @@ void note_format(const Options& options, std::vector<std::string>& notes) {
   }
 }
 
+/// A layer whose code has been inlined into its caller's keeps a method that nothing calls, so this
+/// starts from the top module's methods, or from its submodules' if it has none.
+void add_operators(const torch::jit::Module& module, std::set<std::string>& operators) {
+  for (passes::GraphFunction* method : passes::methods_and_hooks(module)) {
+    for (const passes::GraphFunction* function : passes::functions_of(*method)) {
+      for (const torch::jit::Node* node : passes::all_nodes(*function->graph())) {
+        if (passes::is_ours(node)) operators.insert(node->kind().toQualString());
+      }
+    }
+  }
+  if (!module.type()->methods().empty()) return;
+  for (const torch::jit::Module& child : module.children()) add_operators(child, operators);
+}
+
 }  // namespace
 
 RewrittenFile::RewrittenFile(const Options& options, std::vector<std::string> passes,
@@ -56,9 +69,7 @@ RewrittenFile::RewrittenFile(const Options& options, std::vector<std::string> pa
   console.progress("rewriting");
   report_ = optimize(script.module, passes_);
   report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
-  for (const torch::jit::Node* node : nodes_of(script.module)) {
-    if (passes::is_ours(node)) operators_.insert(node->kind().toQualString());
-  }
+  add_operators(script.module, operators_);
 
   console.progress("saving");
   std::string& record = script.extra_files[passes::kRecordFile];

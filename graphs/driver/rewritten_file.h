@@ -18,7 +18,7 @@ class RewrittenFile {
 
   const std::vector<std::string>& passes() const { return passes_; }
   const OptimizeReport& report() const { return report_; }
-  /// Those of our operators that its code calls.
+  /// Those of our operators that its methods call.
   const std::set<std::string>& operators() const { return operators_; }
   const std::filesystem::path& staged() { return file_.staged(); }
   void commit() { file_.commit(); }

@@ -20,6 +20,10 @@ at::Tensor repeats(const at::Tensor& matrix, int64_t half) {
   return all.narrow(1, 0, 1).expand_as(all).unsqueeze(1);
 }
 
+at::Tensor over_root_mean_square(const at::Tensor& x) {
+  return x.div(x.square().mean(-1, /*keepdim=*/true).add(1e-6).sqrt());
+}
+
 /// The operands of a layer that is 64 wide: sequences of 128 from `a`, and weights from `b`.
 struct Layer {
   Layer(const at::Tensor& a, const at::Tensor& b)
@@ -112,6 +116,27 @@ const std::vector<SelfTest>& self_tests() {
          const auto [x, qkv, qkv_bias, w, c] = Layer(a, b);
          return Out{at::_transformer_encoder_layer_fwd(x, Layer::kWidth, 2, qkv, qkv_bias, w, c,
                                                        false, true, 1e-5, c, c, c, c, w, c, w, c)};
+       }},
+      {"hotops::linear_add", [](In a, In b) { return Arguments{a, b, b[0], a}; },
+       [](In a, In b) { return Out{a.matmul(b.t()).add(b[0]).add(a)}; }},
+      {"hotops::gated_linear", [](In a, In b) { return Arguments{a, b, b[0], a, a[0]}; },
+       [](In a, In b) {
+         const at::Tensor gate = a.matmul(b.t()).add(b[0]);
+         return Out{gate.mul(gate.sigmoid()).mul(a.matmul(a.t()).add(a[0]))};
+       }},
+      {"hotops::linears",
+       [](In a, In b) {
+         return Arguments{a, Out{b, a}, c10::List<std::optional<at::Tensor>>({b[0], std::nullopt})};
+       },
+       [](In a, In b) { return Out{a.matmul(b.t()).add(b[0]), a.matmul(a.t())}; }},
+      {"hotops::stepwise_rms_norm",
+       [](In a, In b) { return Arguments{a, "rsqrt restore rmul", b[0], 1e-6}; },
+       [](In a, In b) { return Out{b[0].mul(over_root_mean_square(a))}; }},
+      {"hotops::residual_norm",
+       [](In a, In b) { return Arguments{a, b, "rsqrt mul", {}, b[0], {}, 1e-6, b}; },
+       [](In a, In b) {
+         const at::Tensor sum = a.matmul(b.t()).add(b);
+         return Out{over_root_mean_square(sum).mul(b[0]), sum};
        }},
   };
   return tests;

@@ -1,8 +1,7 @@
 // PyTorch's fused inference kernels for nn.MultiheadAttention and nn.TransformerEncoderLayer, on
-// our linear and attention. Nested batches stay packed for all but the attention itself.
+// our linear, attention and norms. Nested batches stay packed for all but the attention itself.
 #include <ATen/ops/_native_multi_head_attention.h>
 #include <ATen/ops/_transformer_encoder_layer_fwd.h>
-#include <ATen/ops/layer_norm.h>
 
 #include <algorithm>
 #include <cmath>
@@ -14,6 +13,7 @@
 #include "registration/common/autograd.h"
 #include "registration/composite/operators.h"
 #include "registration/matmul/operators.h"
+#include "registration/norm/operators.h"
 
 namespace hotops::registration::composite {
 namespace {
@@ -94,10 +94,11 @@ struct Heads {
     return parts;
   }
 
-  Tensor merge(const Packing& packing, In attended) const {
-    return out.project(packing.unpad(attended.transpose(1, 2)));
+  static Tensor merge(const Packing& packing, In attended) {
+    return packing.unpad(attended.transpose(1, 2));
   }
 
+  /// The rows that `out` is to project.
   Tensor attend(const Packing& packing, In query, In key, In value) const {
     const std::vector<Tensor> parts = split(packing, query, key, value);
     const Tensor flags = mask.defined() ? allowed() : packing.is_token();
@@ -145,10 +146,10 @@ std::tuple<Tensor, Tensor> multi_head_attention(In query, In key, In value, int6
                        !(need_weights && query.is_nested());
     if (suits) {
       const Packing packing(query);
-      if (!need_weights)
-        return {packing.as_batch(heads.attend(packing, queries, keys, values)), {}};
+      const auto result_of = [&](In rows) { return packing.as_batch(heads.out.project(rows)); };
+      if (!need_weights) return {result_of(heads.attend(packing, queries, keys, values)), {}};
       const auto [rows, weights] = heads.attend_in_steps(packing, queries, keys, values);
-      return {packing.as_batch(rows), average_weights ? weights.mean(1) : weights};
+      return {result_of(rows), average_weights ? weights.mean(1) : weights};
     }
     reason = reasons::kInput;
   }
@@ -158,7 +159,7 @@ std::tuple<Tensor, Tensor> multi_head_attention(In query, In key, In value, int6
                                           average_weights, mask_type);
 }
 
-struct Layer {
+struct Encoder {
   Heads heads;
   Affine first_norm, second_norm, up, down;
   bool uses_gelu, norms_first;
@@ -171,19 +172,30 @@ struct Layer {
            up.has_shape({hidden, width}) && down.has_shape({width, hidden});
   }
 
+  /// The norm of `last.project(rows) + residual`, and that sum if the layer goes on with it.
+  std::tuple<Tensor, Tensor> add_and_norm(In rows, const Affine& last, In residual,
+                                          const Affine& norm) const {
+    return ResidualNorm::call(rows, residual, "layer_norm", IntArrayRef(heads.width), norm.weight,
+                              norm.bias, eps, last.weight, last.bias,
+                              /*product_shape=*/std::nullopt,
+                              /*residual_first=*/false, /*sum_dtype=*/std::nullopt,
+                              /*contiguous=*/false, /*sum_shape=*/std::nullopt,
+                              /*keep_sum=*/norms_first);
+  }
+
   Tensor run(const Packing& packing, In tokens) const {
-    const auto with_residual = [&](In x, const Affine& norm, c10::function_ref<Tensor(In)> block) {
-      const auto normalize = [&](In rows) {
-        return at::layer_norm(rows, {heads.width}, norm.weight, norm.bias, eps);
-      };
-      return norms_first ? block(normalize(x)).add_(x) : normalize(block(x).add_(x));
-    };
+    const auto attend = [&](In x) { return heads.attend(packing, x, x, x); };
     // On a GPU, stock's kernel has the GELU of cuBLAS's epilogue, which is the one with tanh.
     const char* const activation = !uses_gelu ? "relu" : tokens.is_cuda() ? "gelu_tanh" : "gelu";
-    const Tensor mixed =
-        with_residual(tokens, first_norm, [&](In x) { return heads.attend(packing, x, x, x); });
-    return with_residual(mixed, second_norm,
-                         [&](In x) { return down.project(up.project(x, activation)); });
+    if (!norms_first) {
+      const Tensor mixed = std::get<0>(add_and_norm(attend(tokens), heads.out, tokens, first_norm));
+      return std::get<0>(add_and_norm(up.project(mixed, activation), down, mixed, second_norm));
+    }
+    const Tensor normed =
+        norm::LayerNorm::call(tokens, {heads.width}, first_norm.weight, first_norm.bias, eps);
+    const auto [rows, mixed] = add_and_norm(attend(normed), heads.out, tokens, second_norm);
+    return LinearAdd::call(up.project(rows, activation), down.weight, down.bias, mixed,
+                           /*product_shape=*/std::nullopt, /*residual_first=*/false);
   }
 };
 
@@ -196,19 +208,19 @@ Tensor encoder_layer(In src, int64_t width, int64_t count, In qkv_weight, In qkv
       src, {qkv_weight, qkv_bias, proj_weight, proj_bias, norm_weight_1, norm_bias_1, norm_weight_2,
             norm_bias_2, ffn_weight_1, ffn_bias_1, ffn_weight_2, ffn_bias_2});
   if (!reason) {
-    const Layer layer{.heads = {width,
-                                count,
-                                {qkv_weight, qkv_bias},
-                                {proj_weight, proj_bias},
-                                mask.value_or(Tensor()),
-                                mask_type},
-                      .first_norm = {norm_weight_1, norm_bias_1},
-                      .second_norm = {norm_weight_2, norm_bias_2},
-                      .up = {ffn_weight_1, ffn_bias_1},
-                      .down = {ffn_weight_2, ffn_bias_2},
-                      .uses_gelu = uses_gelu,
-                      .norms_first = norms_first,
-                      .eps = eps};
+    const Encoder layer{.heads = {width,
+                                  count,
+                                  {qkv_weight, qkv_bias},
+                                  {proj_weight, proj_bias},
+                                  mask.value_or(Tensor()),
+                                  mask_type},
+                        .first_norm = {norm_weight_1, norm_bias_1},
+                        .second_norm = {norm_weight_2, norm_bias_2},
+                        .up = {ffn_weight_1, ffn_bias_1},
+                        .down = {ffn_weight_2, ffn_bias_2},
+                        .uses_gelu = uses_gelu,
+                        .norms_first = norms_first,
+                        .eps = eps};
     const Tensor tokens = tokens_of(src, width);
     if (!why_stock({qkv_weight, tokens}) && layer.suits(src)) {
       const Packing packing(src);

@@ -60,6 +60,36 @@ struct EncoderLayer
   static constexpr auto kName = "hotops::encoder_layer";
 };
 
+struct LinearAdd : Operator<LinearAdd, Tensor(In, In, const OptionalTensor&, In,
+                                              at::OptionalIntArrayRef, bool)> {
+  static constexpr auto kName = "hotops::linear_add";
+};
+
+struct GatedLinear
+    : Operator<GatedLinear, Tensor(In, In, const OptionalTensor&, In, const OptionalTensor&)> {
+  static constexpr auto kName = "hotops::gated_linear";
+};
+
+struct Linears
+    : Operator<Linears, std::vector<Tensor>(In, at::TensorList, const c10::List<OptionalTensor>&)> {
+  static constexpr auto kName = "hotops::linears";
+};
+
+struct StepwiseRmsNorm
+    : Operator<StepwiseRmsNorm, Tensor(In, std::string_view, const OptionalTensor&, double)> {
+  static constexpr auto kName = "hotops::stepwise_rms_norm";
+};
+
+struct ResidualNorm
+    : Operator<ResidualNorm,
+               std::tuple<Tensor, Tensor>(
+                   In, In, std::string_view, at::OptionalIntArrayRef, const OptionalTensor&,
+                   const OptionalTensor&, std::optional<double>, const OptionalTensor&,
+                   const OptionalTensor&, at::OptionalIntArrayRef, bool,
+                   std::optional<c10::ScalarType>, bool, at::OptionalIntArrayRef, bool)> {
+  static constexpr auto kName = "hotops::residual_norm";
+};
+
 /// If reshaping `x` to `shape` only merges (batch, heads, repeats, length, size) into four dims,
 /// and the repeats are those of an `expand`: the heads that are repeated. Else undefined.
 Tensor repeated_heads(const Tensor& x, IntArrayRef shape);

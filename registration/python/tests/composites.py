@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import layer_norm, linear, rms_norm, scaled_dot_product_attention, silu
 
 from benchmarks.measure import recorded_routes
 from records import Call
@@ -25,6 +25,8 @@ class Composite(Call):
     operator_name: str = ""
     function: Callable | None = None
     is_differentiable: bool = True
+    has_parts_everywhere: bool = False
+    """Whether it calls our other operators on any device, and not only for FP32 on Hopper."""
 
     @property
     def name(self):
@@ -88,6 +90,57 @@ def stepwise_attention(
     return results[-1]
 
 
+def linear_add(x, weight, bias, residual, *, product_shape=None, residual_first=False):
+    term = x if weight is None else linear(x, weight, bias)
+    term = term if product_shape is None else term.reshape(product_shape)
+    return residual + term if residual_first else term + residual
+
+
+def gated_linear(x, gate_weight, gate_bias, up_weight, up_bias):
+    return silu(linear(x, gate_weight, gate_bias)) * linear(x, up_weight, up_bias)
+
+
+def linears(x, weights, biases):
+    return [linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True)]
+
+
+def stepwise_rms_norm(x, steps, weight, eps):
+    """The table of docs/composites.md."""
+
+    def power(s, dtype):
+        return s.to(dtype).pow(2.0).mean(-1, keepdim=True) + eps
+
+    words = {
+        "to": lambda s, dtype: s.to(dtype),
+        "rsqrt": lambda s, dtype: s * power(s, dtype).rsqrt(),
+        "sqrt": lambda s, dtype: s / power(s, dtype).sqrt(),
+        "restore": lambda s, _: s.to(x.dtype),
+        "mul": lambda s, _: s * weight,
+        "rmul": lambda s, _: weight * s,
+    }
+    s = x
+    for word, _, dtype in (step.partition(":") for step in steps.split()):
+        s = words[word](s, getattr(torch, dtype) if dtype else s.dtype)
+    return s
+
+
+def residual_norm(
+    x, residual, norm, shape, weight, bias, eps, *, linear_weight=None, linear_bias=None,
+    sum_dtype=None, contiguous=False, sum_shape=None, keep_sum=True, **of_the_sum,
+):  # fmt: skip
+    s = linear_add(x, linear_weight, linear_bias, residual, **of_the_sum)
+    s = s if sum_dtype is None else s.to(sum_dtype)
+    s = s.contiguous() if contiguous else s
+    s = s if sum_shape is None else s.reshape(sum_shape)
+    if norm == "layer_norm":
+        result = layer_norm(s, shape, weight, bias, eps)
+    elif norm == "rms_norm":
+        result = rms_norm(s, shape, weight, eps)
+    else:
+        result = stepwise_rms_norm(s, norm, weight, eps)
+    return result, s if keep_sum else None
+
+
 def repeated(x, times):
     """Heads as models repeat them: the expanded view, and the shape that merges its repeats."""
     batch, heads, length, size = x.shape
@@ -114,6 +167,19 @@ def _encoder_layer(function, x, w, b):
     return function(x, 8, 2, w / 4, b, w[:8], b[:8], False, True, 1e-5, *norms, *feed_forward)
 
 
+def _linears(function, x, w, b):
+    return torch.cat(function(x, [w[:8], w[8:12], w[12:]], [b[:8], None, b[12:]]), -1)
+
+
+def _residual_norm(function, x, w, b):
+    layer = {"linear_weight": w[:8], "linear_bias": b[:8]}
+    return torch.cat(function(x, x, "layer_norm", [8], b[8:16], b[16:], 1e-5, **layer), -1)
+
+
+def _in_parts(function, expression):
+    return Composite(expression, _LAYER, {}, function.__name__, function, has_parts_everywhere=True)
+
+
 def _call(name, function, shapes, expression, is_differentiable=True):
     return Composite(expression, shapes, {}, name, function, is_differentiable)
 
@@ -138,6 +204,11 @@ COMPOSITES = [
         "multi_head_attention", torch._native_multi_head_attention, _LAYER, _attention_layer, False
     ),
     _call("encoder_layer", torch._transformer_encoder_layer_fwd, _LAYER, _encoder_layer, False),
+    _in_parts(linear_add, lambda f, x, w, b: f(x, w[:8], b[:8], x)),
+    _in_parts(gated_linear, lambda f, x, w, b: f(x, w[:12], b[:12], w[12:], None)),
+    _in_parts(linears, _linears),
+    _in_parts(stepwise_rms_norm, lambda f, x, w, b: f(x + w[0], "rsqrt restore rmul", b[:8], 1e-6)),
+    _in_parts(residual_norm, _residual_norm),
 ]
 
 

@@ -18,7 +18,7 @@ each_differentiable = pytest.mark.parametrize(
 )
 
 
-@each
+@pytest.mark.parametrize("call", [c for c in COMPOSITES if not c.has_parts_everywhere], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_only_fp32_on_hopper_is_taken_apart(call, dtype, device, forced_kernels):
     inputs = call.inputs(device, dtype)

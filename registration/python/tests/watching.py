@@ -1,8 +1,10 @@
 """Ways to see which code a call runs."""
 
 import contextlib
+from collections import Counter
 
 import torch
+from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from _hotops import build_info
@@ -20,6 +22,14 @@ class Calls(TorchDispatchMode):
         if not operator.is_view and operator is not torch.ops.aten._unsafe_view.default:
             self.names.append(operator._schema.name)
         return operator(*args, **(kwargs or {}))
+
+
+def counted_routes(function):
+    """The result, and how many times it took each route."""
+    with profile(activities=[ProfilerActivity.CPU], acc_events=True) as trace:
+        result = function()
+    ours = (event.name for event in trace.events() if event.name.startswith("hotops::"))
+    return result, Counter(name.removeprefix("hotops::") for name in ours if "/" in name)
 
 
 def has_kernels(tensor):
