@@ -103,7 +103,8 @@ def test_a_model_reaches_our_attention_with_the_same_results(
     inputs = inputs_on(device, (7, 1, 4))
     with recorded_routes() as routes:
         result = fast(*inputs)
-    assert {route.split("/")[0] for route in routes} == {"attention", "matmul"}
+    families = {"attention", "matmul", "norm"} if kind is Encoder else {"attention", "matmul"}
+    assert {route.split("/")[0] for route in routes} == families
     assert_close(result, model(*inputs), rtol=1e-5, atol=1e-5)
 
 

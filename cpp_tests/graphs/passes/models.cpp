@@ -7,6 +7,7 @@
 #include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
+#include <set>
 #include <sstream>
 
 #include "graphs/passes/engine/plan.h"
@@ -31,12 +32,18 @@ at::Tensor seeded_normal(at::IntArrayRef shape, uint64_t seed) {
 }
 
 std::string describe_call(const torch::jit::Node* node) {
+  static const std::set<std::string> kOptional = {"bias", "linear_weight", "product_shape",
+                                                  "sum_dtype", "sum_shape"};
   std::string text = node->kind().toUnqualString();
   for (size_t i = 0; i < node->inputs().size(); ++i) {
     const std::string& name = node->schema().arguments()[i].name();
     const c10::IValue value = torch::jit::toIValue(node->input(i)).value_or(c10::IValue());
     if (name == "activation" && value.toStringRef() != "none") text += "+" + value.toStringRef();
-    if ((name == "bias" && !node->input(i)->mustBeNone()) || (value.isBool() && value.toBool())) {
+    if (name == "norm" || (name == "steps" && text == "stepwise_rms_norm")) {
+      text += "(" + value.toStringRef() + ")";
+    }
+    if ((kOptional.contains(name) && !node->input(i)->mustBeNone()) ||
+        (value.isBool() && value.toBool())) {
       text += "+" + name;
     }
   }

@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <torch/csrc/jit/passes/inliner.h>
+#include <torch/csrc/jit/passes/lower_tuples.h>
 #include <torch/csrc/jit/passes/peephole.h>
 
 #include <unordered_set>
@@ -23,13 +24,15 @@ std::vector<Node*> tensor_writes(Graph& graph) {
   return nodes;
 }
 
-/// Folds constants and the branches that they decide, as the executor does before a first run.
-/// Meanwhile each write's result is printed, so that none is taken for dead code.
+/// Folds constants, the branches that they decide, and the tuples in which layers hand over their
+/// results, as the executor does before a first run. Meanwhile each write's result is printed, so
+/// that none is taken for dead code.
 void simplify(std::shared_ptr<Graph>& graph) {
   const Symbol mark = Symbol::attr("keeps_a_write");
   for (Node* write : tensor_writes(*graph)) {
     write->owningGraph()->create(prim::Print, write->outputs(), 0)->i_(mark, 1)->insertAfter(write);
   }
+  torch::jit::LowerSimpleTuples(graph);
   torch::jit::PeepholeOptimize(graph, /*disable_shape_peepholes=*/true);
   torch::jit::ConstantPropagationImmutableTypes(graph);
   for (Node* node : all_nodes(*graph)) {

@@ -94,6 +94,7 @@ bool allocates(const Node* node) {
                                                     aten::_convolution,
                                                     aten::batch_norm,
                                                     aten::layer_norm,
+                                                    aten::rms_norm,
                                                     aten::group_norm,
                                                     aten::add,
                                                     aten::sub,
@@ -120,7 +121,7 @@ bool allocates(const Node* node) {
   if (!kStock.contains(node->kind()) && !is_ours(node)) return false;
   // The stock names also stand for `out=` forms, and for operators that join lists of tensors.
   return std::ranges::none_of(node->schema().returns(), declares_alias) &&
-         std::ranges::all_of(node->outputs(), is_tensor);
+         (is_ours(node) || std::ranges::all_of(node->outputs(), is_tensor));
 }
 
 bool runs_unknown_code(const Node* node) {

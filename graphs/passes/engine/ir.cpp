@@ -54,6 +54,10 @@ std::vector<Node*> all_nodes(Graph& graph) {
   return nodes;
 }
 
+size_t index_of_input(const Node* node, const std::string& name) {
+  return node->schema().argumentIndexWithName(name).value();
+}
+
 Value* insert_same_call(Symbol kind, Node* node) {
   Graph& graph = *node->owningGraph();
   Node* call = graph.insertNode(graph.create(kind, node->inputs(), 0));

@@ -29,6 +29,9 @@ std::vector<Node*> nodes_in(Block& block);
 /// The same for a whole graph, and for the graphs that it forks.
 std::vector<Node*> all_nodes(Graph& graph);
 
+/// Which input of an operator has this name in its schema.
+size_t index_of_input(const Node* node, const std::string& name);
+
 /// Inserts a call of `kind` that has the inputs of `node`, and as many results.
 Value* insert_same_call(Symbol kind, Node* node);
 

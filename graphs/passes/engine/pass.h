@@ -20,6 +20,9 @@ struct Rule {
   /// several, that is the tuple of one operator: the outermost node's results, then the `kept`
   /// ones.
   std::function<Value*(const Match&)> build;
+  /// A late rule is tried only when no other rule of any pass matches, and from a function's end to
+  /// its start. That suits one whose nodes other rules could make more of.
+  bool is_late = false;
 };
 
 struct Pass {

@@ -15,9 +15,9 @@ bool strides_may_reach_a_view(const Value* start) {
   constexpr size_t kMostValues = 64;  // Keeps the time linear. Past it, the answer is yes.
   static const std::set<Symbol> kViews = {aten::view, aten::view_as, aten::as_strided,
                                           aten::view_as_complex};
-  static const std::set<Symbol> kProducts = {aten::linear,   aten::matmul, aten::mm,
-                                             aten::addmm,    aten::bmm,    ours("linear"),
-                                             ours("matmul"), ours("bmm")};
+  static const std::set<Symbol> kProducts = {
+      aten::linear,   aten::matmul,   aten::mm,    aten::addmm,     aten::bmm,
+      ours("linear"), ours("matmul"), ours("bmm"), ours("linears"), ours("gated_linear")};
   std::vector<const Value*> values = {start};
   for (size_t i = 0; i < values.size(); ++i) {
     for (const torch::jit::Use& use : values[i]->uses()) {
@@ -43,6 +43,11 @@ Value* Match::operator[](std::string_view name) const {
     if (key == name) return value;
   }
   return nullptr;
+}
+
+Value* Match::or_none(std::string_view name) const {
+  Value* value = (*this)[name];
+  return value ? value : graph().insertConstant(c10::IValue());
 }
 
 std::optional<c10::Scalar> Match::number(const Value* value) const {
@@ -121,6 +126,13 @@ Pattern none() {
   return [](Value* value, Match&) { return value->mustBeNone(); };
 }
 
+bool is_constant_list(const Value* list, const std::vector<int64_t>& expected, const Match& match) {
+  if (*list->type() != *c10::ListType::ofInts() || !match.memory->is_unchanging(list)) return false;
+  if (const auto whole = torch::jit::toIValue(list)) return whole->toIntVector() == expected;
+  return list->node()->kind() == prim::ListConstruct &&
+         std::ranges::equal(list->node()->inputs(), expected, {}, torch::jit::constant_as<int64_t>);
+}
+
 Pattern op(Symbol kind, std::vector<Pattern> inputs) {
   return [kind, inputs = std::move(inputs)](Value* value, Match& match) {
     const bool is_root = match.nodes.empty();
@@ -191,6 +203,11 @@ Pattern either(std::vector<Pattern> choices) {
     }
     return false;
   };
+}
+
+Pattern perhaps_reshaped(const Pattern& pattern, std::string_view shape) {
+  const Pattern sizes = named(shape, typed(c10::ListType::ofInts()));
+  return either({pattern, op(aten::view, {pattern, sizes}), op(aten::reshape, {pattern, sizes})});
 }
 
 Pattern times(const Pattern& a, const Pattern& b) {

@@ -29,6 +29,9 @@ struct Match {
   /// The value of that name, or null if the choice that matched has none.
   Value* operator[](std::string_view name) const;
 
+  /// The same for a replacement's optional argument: None is inserted in the place of null.
+  Value* or_none(std::string_view name) const;
+
   /// The outermost operator.
   Node* root() const { return nodes.front(); }
   Graph& graph() const { return *root()->owningGraph(); }
@@ -64,6 +67,9 @@ Pattern constant(c10::IValue expected);
 Pattern number(double expected);
 Pattern none();
 
+/// Whether the value is this list of ints, and nothing changes it.
+bool is_constant_list(const Value* list, const std::vector<int64_t>& expected, const Match& match);
+
 /// An operator with exactly these inputs, defaults included. Only the outermost may have several
 /// results. Any other may be followed by dropouts that do nothing in eval mode.
 Pattern op(Symbol kind, std::vector<Pattern> inputs);
@@ -87,6 +93,9 @@ Pattern not_viewed(Pattern pattern);
 
 /// The first of the choices that matches.
 Pattern either(std::vector<Pattern> choices);
+
+/// The expression as it is, or its `view` or `reshape` to a shape that gets this name.
+Pattern perhaps_reshaped(const Pattern& pattern, std::string_view shape);
 
 /// `a * b` and `a + b`, in either order.
 Pattern times(const Pattern& a, const Pattern& b);

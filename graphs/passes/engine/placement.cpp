@@ -93,8 +93,8 @@ bool bring(const Match& match, Node* node, Placement& placement) {
       continue;
     }
     const Symbol kind = source->kind();
-    const bool is_free =
-        kind == prim::Constant || kind == prim::GetAttr || kind == prim::ListConstruct;
+    const bool is_free = kind == prim::Constant || kind == prim::GetAttr ||
+                         kind == prim::ListConstruct || kind == aten::t;
     const auto is_made_by_match = [&](Value* part) { return is_matched(match, part->node()); };
     if (!is_free || std::ranges::any_of(source->inputs(), is_made_by_match) ||
         !bring(match, source, placement)) {

@@ -12,8 +12,8 @@ struct Placement {
   /// The replacement goes just before this node: the outermost one, or an earlier one that uses a
   /// kept result.
   Node* place;
-  /// Constants, attribute reads and lists that it needs and that come later, in the order in which
-  /// to move them there.
+  /// Constants, attribute reads, transposed weights and lists that it needs and that come later, in
+  /// the order in which to move them there.
   std::vector<Node*> hoisted = {};
 };
 

@@ -4,8 +4,6 @@
 #include <unordered_set>
 #include <utility>
 
-#include "graphs/passes/engine/rewrite.h"
-
 namespace hotops::graphs::passes {
 namespace {
 
@@ -57,22 +55,25 @@ Plan::Plan(const torch::jit::Module& model, Passes passes, size_t limit)
 
 void Plan::visit(GraphFunction* function, bool may_change) {
   std::shared_ptr<Graph> body = function->graph()->copy();
-  if (may_change) rewrite_body(function, body);
-  const auto inlined_body = [&](GraphFunction* callee) { return inlined_[callee].get(); };
-  if (std::shared_ptr<Graph> inlined = inline_calls(*body, inlined_body)) {
-    body = std::move(inlined);
-    if (may_change) rewrite_body(function, body);
+  if (std::ranges::any_of(all_nodes(*body), callee_of)) {
+    if (may_change) rewrite_body(function, body, LateRules::kWithout);
+    const auto inlined_body = [&](GraphFunction* callee) { return inlined_[callee].get(); };
+    if (std::shared_ptr<Graph> inlined = inline_calls(*body, inlined_body)) {
+      body = std::move(inlined);
+    }
   }
+  if (may_change) rewrite_body(function, body, LateRules::kWith);
   inlined_[function] = body;
 }
 
-void Plan::rewrite_body(GraphFunction* function, const std::shared_ptr<Graph>& body) {
+void Plan::rewrite_body(GraphFunction* function, const std::shared_ptr<Graph>& body,
+                        LateRules late) {
   const auto permit = [&](const Pass& pass, const Rule& rule, const Node* root) {
     if (steps_.size() == limit_) return false;
     steps_.push_back({&pass, &rule, function, root->owningBlock(), root->sourceRange()});
     return true;
   };
-  if (!rewrite(*body, passes_, weights_, permit)) return;
+  if (!rewrite(*body, passes_, late, weights_, permit)) return;
   variants_.emplace(function, body);
   new_bodies_[function] = body;
 }

@@ -1,6 +1,7 @@
 // Runs passes over a whole model, callees first. A function is rewritten as it stands, and then
 // once more with its calls inlined. The inlined form is kept only if it allowed a further rewrite,
 // so the model keeps its structure, and its code stays small, wherever no fusion crosses a call.
+// Late rules wait for the inlined form.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,7 @@
 #include <vector>
 
 #include "graphs/passes/engine/eval_mode.h"
-#include "graphs/passes/engine/pass.h"
+#include "graphs/passes/engine/rewrite.h"
 #include "hotops/optimize.h"
 
 namespace hotops::graphs::passes {
@@ -36,7 +37,7 @@ class Plan {
   };
 
   void visit(GraphFunction* function, bool may_change);
-  void rewrite_body(GraphFunction* function, const std::shared_ptr<Graph>& body);
+  void rewrite_body(GraphFunction* function, const std::shared_ptr<Graph>& body, LateRules late);
   std::vector<RewritePlace> places() const;
 
   torch::jit::Module model_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "graphs/passes/engine/placement.h"
 
@@ -103,64 +104,79 @@ void replace(const Rule& rule, const Match& match, const Placement& placement, M
   for (size_t i = 0; i < old.size(); ++i) hand_over(old[i], results[i]);
 }
 
-/// The last goes first, so that none is still in use.
-void destroy(const std::vector<Node*>& matched, Memory& memory) {
-  for (std::vector<Node*> nodes = in_order(matched); !nodes.empty(); nodes.pop_back()) {
-    memory.remove(nodes.back());
-    nodes.back()->destroy();
-  }
-}
-
 class Rewriter {
  public:
   Rewriter(Graph& graph, const Weights& weights, const Permit& permit)
       : graph_(graph), weights_(weights), permit_(permit), memory_(graph) {}
 
-  /// Tries the pass once on each node. A rewrite destroys only nodes that have had their turn.
-  bool sweep(const Pass& pass) {
+  /// Applies each pass's late rules, or its others, until they no longer match.
+  bool exhaust(const Passes& passes, bool late) {
     bool changed = false;
-    for (Node* node : nodes_in(*graph_.block())) {
-      if (node->outputs().empty()) continue;
-      changed |= std::ranges::any_of(pass.rules,
-                                     [&](const Rule& rule) { return try_rule(pass, rule, node); });
+    for (const Pass* pass : passes) {
+      if (std::ranges::count(pass->rules, late, &Rule::is_late) == 0) continue;
+      while (sweep(*pass, late)) changed = true;
+    }
+    return changed;
+  }
+
+ private:
+  /// Tries those rules once on each node.
+  bool sweep(const Pass& pass, bool late) {
+    bool changed = false;
+    std::vector<Node*> nodes = nodes_in(*graph_.block());
+    if (late) std::ranges::reverse(nodes);
+    destroyed_.clear();
+    for (Node* node : nodes) {
+      if (destroyed_.contains(node) || node->outputs().empty()) continue;
+      changed |= std::ranges::any_of(pass.rules, [&](const Rule& rule) {
+        return rule.is_late == late && try_rule(pass, rule, node);
+      });
     }
     // Regions only ever grow, so a fresh look may find that less is shared.
     if (changed) memory_ = Memory(graph_);
     return changed;
   }
 
- private:
   bool try_rule(const Pass& pass, const Rule& rule, Node* root) {
     Match match{.weights = &weights_, .memory = &memory_};
     if (!rule.pattern(root->output(0), match)) return false;
     const std::optional<Placement> placement = find_placement(match);
     if (!placement || !permit_(pass, rule, root)) return false;
     replace(rule, match, *placement, memory_);
-    destroy(match.nodes, memory_);
+    destroy(match.nodes);
     return true;
+  }
+
+  /// The last goes first, so that none is still in use.
+  void destroy(const std::vector<Node*>& matched) {
+    for (std::vector<Node*> nodes = in_order(matched); !nodes.empty(); nodes.pop_back()) {
+      memory_.remove(nodes.back());
+      destroyed_.insert(nodes.back());
+      nodes.back()->destroy();
+    }
   }
 
   Graph& graph_;
   const Weights& weights_;
   const Permit& permit_;
   Memory memory_;
+  std::unordered_set<const Node*> destroyed_;  // In this sweep, perhaps before their turn.
 };
 
 }  // namespace
 
-bool rewrite(Graph& graph, const Passes& passes, const Weights& weights, const Permit& permit) {
+bool rewrite(Graph& graph, const Passes& passes, LateRules late, const Weights& weights,
+             const Permit& permit) {
   bool changed = false;
   Rewriter rewriter(graph, weights, permit);
   // A later pass can clear the way for an earlier one, by fusing an in-place step.
-  for (bool again = true; again; changed |= again) {
-    again = false;
-    for (const Pass* pass : passes) {
-      while (rewriter.sweep(*pass)) again = true;
-    }
+  while (rewriter.exhaust(passes, /*late=*/false) ||
+         (late == LateRules::kWith && rewriter.exhaust(passes, /*late=*/true))) {
+    changed = true;
   }
   for (Node* node : nodes_in(*graph.block())) {
     if (!node->hasAttribute(c10::attr::Subgraph)) continue;
-    changed |= rewrite(*node->g(c10::attr::Subgraph), passes, weights, permit);
+    changed |= rewrite(*node->g(c10::attr::Subgraph), passes, late, weights, permit);
   }
   return changed;
 }

@@ -1,4 +1,5 @@
-// Matrix products become ours, and take in the bias and the activation that follow them.
+// Matrix products become ours, and take in the bias, the activation or the residual that follows
+// them. Linear layers of one input become one call.
 #include <algorithm>
 #include <cctype>
 #include <cmath>
@@ -6,6 +7,8 @@
 
 #include "graphs/passes/engine/effects.h"
 #include "graphs/passes/engine/pass.h"
+#include "graphs/passes/rules/linear/layers.h"
+#include "graphs/passes/rules/linear/siblings.h"
 
 namespace hotops::graphs::passes::linear {
 namespace {
@@ -21,9 +24,7 @@ Pattern product_with(const Pattern& right, const Pattern& addend) {
   };
   const Pattern product =
       named("product", either({product_of(kLinear, any()), product_of(kMatmul, addend)}));
-  const Pattern shape = named("shape", typed(c10::ListType::ofInts()));
-  return named("x", either({product, op(aten::view, {product, shape}),
-                            op(aten::reshape, {product, shape})}));
+  return named("x", perhaps_reshaped(product, "shape"));
 }
 
 /// `kind(x, options...)`, or its in-place form.
@@ -127,6 +128,24 @@ std::vector<Rule> composite_rules() {
   };
 }
 
+/// Late, since a norm may follow the sum. For that reason too, it makes no branch for a dropout,
+/// which would part the sum from a norm that a caller applies.
+Rule residual_rule() {
+  const Pattern product = reshaped_layer();
+  const Pattern sum = either({op(aten::add, {product, tensor("residual"), number(1)}),
+                              op(aten::add, {tensor("residual"), product, number(1)})});
+  return {"residual after a linear",
+          [sum](Value* value, Match& match) { return sum(value, match) && !match.training; },
+          [](const Match& match) {
+            return match.graph().insert(
+                ours("linear_add"),
+                {match["x"], match["linear_weight"], match["linear_bias"], match["residual"]},
+                {{"product_shape", match.or_none("product_shape")},
+                 {"residual_first", match.root()->input(0) == match["residual"]}});
+          },
+          /*is_late=*/true};
+}
+
 std::vector<Rule> rules() {
   const Pattern a = tensor("a");
   const Pattern b = tensor("b");
@@ -144,9 +163,13 @@ std::vector<Rule> rules() {
       {"addmm", op(aten::addmm, {tensor("bias"), a, b, number(1), number(1)}),
        build_product(kLinear, true)},
       {"bias after a matmul", biased, build_product(kMatmul, false)},
-      // What is added to a linear is most often a residual, for which there is nothing to win.
+      // Whatever else is added to a linear is taken for a residual.
       {"bias after a linear", plus(op(kLinear, bare), named("bias", weight(1))),
        build_product(kMatmul, true)},
+      residual_rule(),
+      // Late, since an activation or a swiglu of one of them saves more.
+      {"three linears of one input", siblings(3), build_siblings, /*is_late=*/true},
+      {"two linears of one input", siblings(2), build_siblings, /*is_late=*/true},
   };
   for (Rule& rule : activation_rules()) all.push_back(std::move(rule));
   for (Rule& rule : composite_rules()) all.push_back(std::move(rule));

@@ -36,6 +36,7 @@ const Pass kAddNorm = {
 
 Passes with_add_norm() {
   Passes passes = all_passes();
+  std::erase_if(passes, [](const Pass* pass) { return pass->name == "norm"; });
   passes.insert(passes.begin(), &kAddNorm);
   return passes;
 }

@@ -18,7 +18,11 @@ const RandomChains kLinearChains(
        "torch.silu_(P)", "P * P.sigmoid()", "P * 0.5 * (1.0 + torch.erf(P / 1.4142135623730951))"}},
      {{"torch.bmm(X[None], V[None])[0]",
        "torch.baddbmm(V, X[None], self.w[None], beta=k, alpha=2)[0]",
-       "torch.tensordot(X, self.w, [0], [1])", "torch.einsum('ij,kj->ki', [X, V])"}}});
+       "torch.tensordot(X, self.w, [0], [1])", "torch.einsum('ij,kj->ki', [X, V])"}},
+     {{"torch.linear(X, self.w) + self.b", "torch.linear(X, self.w)", "self.project(X)", "torch.addmm(self.b, X, V)"},
+      {"P", "P.t()", "P.view([4, 4])", "P.mul_(2)"},
+      {"P - self.project(X)", "P - torch.linear(X, P)", "torch.linear(X, V).t() - P"},
+      {"P - torch.linear(X, V, self.b)", "P", "self.project(X).tanh() - P"}}});
 
 TEST(LinearPass, RewritesEveryProduct) {
   expect_rewrites({
@@ -58,12 +62,57 @@ TEST(LinearPass, FoldsInABias) {
       {"return (y.t() + x @ y).t().view([-1])", "matmul"},
       {"return x @ y + x + y", "matmul+bias"},
       {"return torch.linear(x, self.w) + self.b", "matmul+bias"},
-      {"return torch.linear(x, self.w) + y", "linear"},
       {"return torch.add(x @ y, y, alpha=2)", "matmul"},
       {"return (x @ y).add_(y.double())", "matmul"},
       {"return torch.relu(x @ y) + y", "matmul+relu"},
       {"p = x @ y\nreturn p + p", "matmul"},
   });
+}
+
+TEST(LinearPass, FoldsInAResidual) {
+  const std::string product = "p = torch.linear(x, self.w, self.b)\n";
+  expect_rewrites({
+      {product + "return p + y", "linear_add+bias"},
+      {product + "return (y.t() + p).t().view([-1])", "linear_add+bias+residual_first"},
+      {product + "return p + y.double()[None]", "linear_add+bias"},
+      {product + "return torch.dropout(p.view([2, 2, 4]), 0.5, False) + y[:2]",
+       "linear_add+bias+product_shape"},
+      {product + "return torch.dropout(p, 0.5, k < 0) + y", "linear+bias"},
+      {product + "return p + y, p", "linear+bias"},
+      {product + "return p + 1", "linear+bias"},
+      {product + "return torch.add(p, y, alpha=2)", "linear+bias"},
+      {product + "return p.relu() + y", "linear+bias+relu"},
+  });
+}
+
+TEST(LinearPass, JoinsLinearsOfOneInput) {
+  const auto around = [](const std::string& between, const std::string& calls) {
+    return RewriteCase{
+        "x = x.clone()\nq = torch.linear(x, self.w, self.b).view([2, 2, 4]).transpose(0, 1)\n" +
+            between + "\nreturn q, torch.linear(x, self.w[:2]), torch.linear(x, y).t()",
+        calls};
+  };
+  const std::string first = "q = torch.linear(x, self.w, self.b)\n";
+  expect_rewrites({
+      {first + "return q.t(), torch.linear(x, y).t(), torch.addmm(self.b, x, self.w)", "linears"},
+      {first + "q.mul_(2)\nreturn q, torch.linear(x, y)", "linears"},
+      {first + "r = q.t()\ny.mul_(2)\nreturn r, torch.linear(x, y)", "linear+bias linear"},
+      {first + "return q, torch.linear(x, q)", "linear+bias linear"},
+      {first + "return q, torch.linear(y, self.w)", "linear+bias linear"},
+      {first + "return q.relu(), torch.linear(x, y)", "linear+bias+relu linear"},
+      {first + "if k > 0:\n  y = torch.linear(x, y)\nreturn q, y", "linear+bias linear"},
+      // A weight that is computed after the first result's use cannot come before it.
+      around("", "linear+bias linears"),
+      around("x.add_(1)", "linear+bias linears"),
+  });
+}
+
+TEST(LinearPass, JoinsNoLinearsThatACallTakesForASwiglu) {
+  Module model = model_with(
+      "def activate(self, x):\n  return torch.silu(x)\n" +
+      forward_source("return self.activate(torch.linear(x, y)) * torch.linear(x, self.w)"));
+  graphs::optimize(model);
+  EXPECT_EQ(hotops_calls(model), "gated_linear");
 }
 
 TEST(LinearPass, FoldsInAnActivation) {

@@ -6,9 +6,12 @@
 namespace hotops::testing {
 namespace {
 
-const RandomChains kSwigluChains("swiglu", {{{"X + V", "X", "X.t()"},
-                                             {"torch.silu(P)", "torch.silu_(P)"},
-                                             {"P * V", "V * P", "P * P"}}});
+const RandomChains kSwigluChains(
+    "swiglu",
+    {{{"X + V", "X", "X.t()"}, {"torch.silu(P)", "torch.silu_(P)"}, {"P * V", "V * P", "P * P"}},
+     {{"torch.linear(X, self.w, self.b)", "self.project(X)", "torch.addmm(self.b, X, V)"},
+      {"torch.silu(P)", "torch.silu_(P)"},
+      {"P * torch.linear(X, V)", "self.project(X) * P", "P * self.project(V)"}}});
 
 TEST(SwigluPass, RewritesEverySpellingOfTheGate) {
   expect_rewrites({
@@ -21,6 +24,19 @@ TEST(SwigluPass, RewritesEverySpellingOfTheGate) {
       {"gate, up = x.chunk(2, -1)\nreturn torch.silu(gate) * up", "swiglu"},
       {"return torch.silu(torch.linear(x, self.w)) * torch.linear(y, self.w)",
        "linear linear swiglu"},
+  });
+}
+
+TEST(SwigluPass, TakesInTwoLinearsOfOneInput) {
+  const std::string gate = "g = torch.linear(x, self.w, self.b)\n";
+  expect_rewrites({
+      {gate + "return torch.silu(g) * torch.linear(x, y)", "gated_linear"},
+      {gate + "return torch.linear(x, y, self.b) * torch.silu_(g)", "gated_linear"},
+      {gate + "return g * g.sigmoid() * torch.addmm(y, x, y)", "gated_linear"},
+      {gate + "return torch.silu(g) * torch.linear(x, y[:1])", "gated_linear"},
+      {gate + "return torch.silu(g) * torch.linear(x, y).relu()", "linear+bias linear+relu swiglu"},
+      {gate + "return torch.silu(g) * torch.linear(x, y), g", "linears swiglu"},
+      {gate + "x.add_(1)\nreturn torch.silu(g) * torch.linear(x, y)", "linear+bias linear swiglu"},
   });
 }
 

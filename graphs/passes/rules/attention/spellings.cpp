@@ -7,12 +7,6 @@ namespace {
 
 using torch::jit::constant_as;
 
-bool is_constant_list(Value* list, const std::vector<int64_t>& expected, const Match& match) {
-  if (length_of(list, match) != expected.size()) return false;
-  if (const auto whole = torch::jit::toIValue(list)) return whole->toIntVector() == expected;
-  return std::ranges::equal(list->node()->inputs(), expected, {}, constant_as<int64_t>);
-}
-
 bool names_fp32(const Node* node) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   const std::optional<int> index = schema ? schema->argumentIndexWithName("dtype") : std::nullopt;
