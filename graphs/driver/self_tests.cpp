@@ -124,11 +124,8 @@ const std::vector<SelfTest>& self_tests() {
          const at::Tensor gate = a.matmul(b.t()).add(b[0]);
          return Out{gate.mul(gate.sigmoid()).mul(a.matmul(a.t()).add(a[0]))};
        }},
-      {"hotops::linears",
-       [](In a, In b) {
-         return Arguments{a, Out{b, a}, c10::List<std::optional<at::Tensor>>({b[0], std::nullopt})};
-       },
-       [](In a, In b) { return Out{a.matmul(b.t()).add(b[0]), a.matmul(a.t())}; }},
+      {"hotops::linears", [](In a, In b) { return Arguments{a, b, b[0], a, {}, b}; },
+       [](In a, In b) { return Out{a.matmul(b.t()).add(b[0]), a.matmul(a.t()), a.matmul(b.t())}; }},
       {"hotops::stepwise_rms_norm",
        [](In a, In b) { return Arguments{a, "rsqrt restore rmul", b[0], 1e-6}; },
        [](In a, In b) { return Out{b[0].mul(over_root_mean_square(a))}; }},

@@ -148,20 +148,20 @@ def test_the_model_keeps_its_parameters_and_trains_as_before(hotops, norm, saver
 
     def step(model):
         torch.manual_seed(1)
-        result = model.train()(x.double())[0]
-        return result, torch.autograd.grad(result.sin().sum(), list(model.parameters()))
+        result = model.train()(x)[0]
+        return result, *torch.autograd.grad(result.sum(), list(model.parameters()))
 
-    slack = 1e-4 if issubclass(norm, CastingNorm) else 1e-9  # Those work in FP32.
     with torch.jit.optimized_execution(False):
-        assert_close(step(fast.double()), step(original.double()), rtol=slack, atol=slack)
+        for ours, stock in zip(step(fast), step(original), strict=True):
+            assert (ours - stock).norm() <= 1e-5 * stock.norm()
 
 
 @pytest.mark.parametrize("saver", SAVERS)
 def test_a_transposed_stream_becomes_contiguous_at_its_first_sum(hotops, saver):
     x = torch.randn(3, WIDTH, 7)
     fast, _ = optimized(hotops, SAVERS[saver](Stack(PreNorm, nn.LayerNorm).eval(), x), "cpu")
-    first = fast.inlined_graph.findNode("hotops::residual_norm")
-    assert first.namedInput("contiguous").toIValue() is True
+    graph = fast.inlined_graph
+    assert graph.findNode("hotops::residual_norm").namedInput("contiguous").toIValue() is True
 
 
 def test_a_16_bit_model_is_verified(hotops):

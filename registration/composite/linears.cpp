@@ -57,17 +57,24 @@ Tensor gated_linear(In x, In gate_weight, const OptionalTensor& gate_bias, In up
   return gate::Swiglu::call(gate, project(x, layers[1]));
 }
 
-std::vector<Tensor> linears(In x, at::TensorList weights, const c10::List<OptionalTensor>& biases) {
-  TORCH_CHECK_VALUE(weights.size() == biases.size(), "hotops::linears: got ", weights.size(),
-                    " weights and ", biases.size(),
-                    " biases; give None for each layer that has no bias");
-  c10::SmallVector<Layer, 3> layers;
-  for (In weight : weights) layers.push_back(layer_of(weight, biases.get(layers.size())));
-  if ((layers.size() == 2 || layers.size() == 3) && may_fuse(x, layers)) {
+std::tuple<Tensor, Tensor, Tensor> linears(In x, In weight_1, const OptionalTensor& bias_1,
+                                           In weight_2, const OptionalTensor& bias_2,
+                                           const OptionalTensor& weight_3,
+                                           const OptionalTensor& bias_3) {
+  const std::array layers = {layer_of(weight_1, bias_1), layer_of(weight_2, bias_2),
+                             layer_of(weight_3.value_or(Tensor()), bias_3)};
+  const bool has_third = layers[2].weight.defined();
+  TORCH_CHECK_VALUE(has_third || !layers[2].bias.defined(),
+                    "hotops::linears: bias_3 needs a weight_3");
+  const c10::ArrayRef<Layer> given(layers.data(), has_third ? 3 : 2);
+  if (may_fuse(x, given)) {
     const at::AutoDispatchBelowADInplaceOrView guard;
-    if (auto results = ops::matmul::linears(x, layers)) return *std::move(results);
+    if (const auto results = ops::matmul::linears(x, given)) {
+      return {(*results)[0], (*results)[1], has_third ? (*results)[2] : Tensor()};
+    }
   }
-  return c10::fmap(layers, [&](const Layer& layer) { return project(x, layer); });
+  return {project(x, layers[0]), project(x, layers[1]),
+          has_third ? project(x, layers[2]) : Tensor()};
 }
 
 }  // namespace
@@ -106,8 +113,11 @@ TORCH_LIBRARY_FRAGMENT(hotops, library) {
                                 "(Tensor x, Tensor gate_weight, Tensor? gate_bias, "
                                 "Tensor up_weight, Tensor? up_bias) -> Tensor",
                                 gated_linear);
-  Linears::define_composite(library, "(Tensor x, Tensor[] weights, Tensor?[] biases) -> Tensor[]",
-                            linears);
+  Linears::define_composite(
+      library,
+      "(Tensor x, Tensor weight_1, Tensor? bias_1, Tensor weight_2, Tensor? bias_2, "
+      "Tensor? weight_3=None, Tensor? bias_3=None) -> (Tensor, Tensor, Tensor)",
+      linears);
 }
 
 }  // namespace hotops::registration::composite

@@ -70,8 +70,9 @@ struct GatedLinear
   static constexpr auto kName = "hotops::gated_linear";
 };
 
-struct Linears
-    : Operator<Linears, std::vector<Tensor>(In, at::TensorList, const c10::List<OptionalTensor>&)> {
+struct Linears : Operator<Linears, std::tuple<Tensor, Tensor, Tensor>(
+                                       In, In, const OptionalTensor&, In, const OptionalTensor&,
+                                       const OptionalTensor&, const OptionalTensor&)> {
   static constexpr auto kName = "hotops::linears";
 };
 

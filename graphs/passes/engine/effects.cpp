@@ -121,7 +121,7 @@ bool allocates(const Node* node) {
   if (!kStock.contains(node->kind()) && !is_ours(node)) return false;
   // The stock names also stand for `out=` forms, and for operators that join lists of tensors.
   return std::ranges::none_of(node->schema().returns(), declares_alias) &&
-         (is_ours(node) || std::ranges::all_of(node->outputs(), is_tensor));
+         std::ranges::all_of(node->outputs(), is_tensor);
 }
 
 bool runs_unknown_code(const Node* node) {

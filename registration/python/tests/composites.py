@@ -100,8 +100,9 @@ def gated_linear(x, gate_weight, gate_bias, up_weight, up_bias):
     return silu(linear(x, gate_weight, gate_bias)) * linear(x, up_weight, up_bias)
 
 
-def linears(x, weights, biases):
-    return [linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True)]
+def linears(x, weight_1, bias_1, weight_2, bias_2, weight_3=None, bias_3=None):
+    third = None if weight_3 is None else linear(x, weight_3, bias_3)
+    return linear(x, weight_1, bias_1), linear(x, weight_2, bias_2), third
 
 
 def stepwise_rms_norm(x, steps, weight, eps):
@@ -168,7 +169,7 @@ def _encoder_layer(function, x, w, b):
 
 
 def _linears(function, x, w, b):
-    return torch.cat(function(x, [w[:8], w[8:12], w[12:]], [b[:8], None, b[12:]]), -1)
+    return torch.cat(function(x, w[:8], b[:8], w[8:12], None, w[12:], b[12:]), -1)
 
 
 def _residual_norm(function, x, w, b):

@@ -19,7 +19,8 @@ const RandomChains kLinearChains(
      {{"torch.bmm(X[None], V[None])[0]",
        "torch.baddbmm(V, X[None], self.w[None], beta=k, alpha=2)[0]",
        "torch.tensordot(X, self.w, [0], [1])", "torch.einsum('ij,kj->ki', [X, V])"}},
-     {{"torch.linear(X, self.w) + self.b", "torch.linear(X, self.w)", "self.project(X)", "torch.addmm(self.b, X, V)"},
+     {{"torch.linear(X, self.w) + self.b", "torch.linear(X, self.w)", "self.project(X)",
+       "torch.addmm(self.b, X, V)"},
       {"P", "P.t()", "P.view([4, 4])", "P.mul_(2)"},
       {"P - self.project(X)", "P - torch.linear(X, P)", "torch.linear(X, V).t() - P"},
       {"P - torch.linear(X, V, self.b)", "P", "self.project(X).tanh() - P"}}});

@@ -71,7 +71,9 @@ TEST(NormPass, LeavesNearMissesOfAnRmsNormAlone) {
       {"return x / (x.pow(2).mean([-1], True).sqrt() + f)", ""},
       {"r = (x.pow(2).mean([-1], True) + f).rsqrt()\nreturn x * r, r", ""},
       {"r = (x.pow(2).mean([-1], True) + f).rsqrt()\nx.add_(1)\nreturn x * r", ""},
-      {"t = x.view([2, 2, 4]).transpose(0, 1)\nreturn ((t.pow(2).mean([-1], True) + f).rsqrt() * t).view([-1])", ""},
+      {"t = x.view([2, 2, 4]).transpose(0, 1)\nreturn ((t.pow(2).mean([-1], True) + f).rsqrt() * "
+       "t).view([-1])",
+       ""},
       rms("", "x", "return n.to(4), n * self.b", "stepwise_rms_norm(rsqrt)"),
       rms("", "x", "return n.type_as(y.double())", "stepwise_rms_norm(rsqrt)"),
       rms("", "x", "return n * n", "stepwise_rms_norm(rsqrt)"),

@@ -28,16 +28,14 @@ Pattern siblings(size_t count) {
 
 Value* build_siblings(const Match& match) {
   Graph& graph = match.graph();
-  const std::vector<Node*> layers(match.nodes.rbegin(), match.nodes.rend());
-  const auto list_of = [&](size_t input, const c10::TypePtr& type) {
-    const auto operand = [&](Node* node) { return node->input(input); };
-    return graph.insertNode(graph.createList(type, c10::fmap(layers, operand)))->output();
-  };
-  Value* weights = list_of(1, c10::TensorType::get());
-  Value* biases = list_of(2, c10::OptionalType::ofTensor());
-  Value* list = graph.insert(ours("linears"), {match["x"], weights, biases});
-  std::vector<Value*> results =
-      graph.insertNode(graph.createListUnpack(list, layers.size()))->outputs().vec();
+  std::vector<torch::jit::NamedValue> arguments = {match["x"]};
+  for (auto layer = match.nodes.rbegin(); layer != match.nodes.rend(); ++layer) {
+    arguments.insert(arguments.end(), {(*layer)->input(1), (*layer)->input(2)});
+  }
+  // The operator always has three results. The match wants only its own, and the last one first.
+  Node* all = graph.insert(ours("linears"), arguments)->node();
+  std::vector<Value*> results = all->inputs().slice(0, match.nodes.size()).vec();
+  all->destroy();
   std::ranges::reverse(results);
   return graph.insertNode(graph.createTuple(results))->output();
 }

@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 import torch
-from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import composites
@@ -30,8 +29,8 @@ def calls(device):
         "residual": ("linear_add", (x, q, bias, residual), {}, 1),
         "reshaped": ("linear_add", (x.view(-1, 192), q.T.contiguous().T, bias, residual), reshaped, 1),
         "gated": ("gated_linear", (x, q, bias, v, None), {}, 2),
-        "two": ("linears", (x, [q, v], [None, bias]), {}, 2),
-        "three": ("linears", (x, [q, k, v], [bias, None, scale]), {}, 3),
+        "two": ("linears", (x, q, None, v, bias), {}, 2),
+        "three": ("linears", (x, q, bias, k, None, v, scale), {}, 3),
         "post-norm": ("residual_norm", (x, residual, *layer_norm), layer | {"keep_sum": False}, 1),
         "pre-norm": ("residual_norm", (x.view(-1, 192), residual, *llama), layer | reshaped, 1),
     }  # fmt: skip
@@ -106,18 +105,12 @@ def test_any_other_residual_is_added_as_stock_does(residual, product_shape, resi
     assert_exact("linear_add", arguments, options, ops.linear_add(*arguments, **options))
 
 
-@pytest.mark.parametrize("count", [0, 1, 4])
-def test_any_number_of_layers_will_do(count, device):
-    x, weights = torch.randn(5, 8, device=device), list(torch.randn(count, 4, 8, device=device))
-    assert_close(*(each.linears(x, weights, [None] * count) for each in (ops, composites)))
-
-
 def test_bad_arguments_are_refused_by_their_cause(device):
     x, weight = torch.ones(4, 8, device=device), torch.ones(12, 8, device=device)
-    with pytest.raises(ValueError, match="2 weights and 1 biases"):
-        ops.linears(x, [weight, weight], [None])
+    with pytest.raises(ValueError, match="bias_3 needs a weight_3"):
+        ops.linears(x, weight, None, weight, None, None, weight[:, 0])
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
-        ops.linears(x, [weight, weight.T], [None, None])
+        ops.linears(x, weight, None, weight.T, None)
     with pytest.raises(RuntimeError, match="must match the size"):
         ops.gated_linear(x, weight, None, weight[:8], None)
     with pytest.raises(RuntimeError, match="must match the size"):
