@@ -100,8 +100,9 @@ def test_every_pattern_fuses_across_submodules(optimize, saver, device):
     assert report["verified"]
     assert report["speedup"] > 0
     assert calls(fast.forward) == {
-        "linear": 7,
-        "swiglu": 1,
+        "linear": 5,
+        "gated_linear": 1,
+        "layer_norm": 1,
         "swish": 1,
         "masked_cumsum": 2,
     }

@@ -11,13 +11,17 @@ namespace {
 
 using Blocks = std::unordered_set<const Block*>;
 
-/// PyTorch's transformer layers try these first, and hold ordinary code for the other calls.
-bool has_fused_kernel(Block* block) {
-  return std::ranges::any_of(nodes_in(*block), [](const Node* node) {
-    return node->kind() == aten::_transformer_encoder_layer_fwd ||
-           node->kind() == aten::_native_multi_head_attention ||
-           node->kind() == ours("encoder_layer") || node->kind() == ours("multi_head_attention");
-  });
+/// PyTorch's transformer layers try these first, and hold ordinary code for the other calls. That of
+/// an encoder layer may hold its attention's fused kernel in turn, so the whole layer's ranks higher.
+int rank_of_fused_kernel(Block* block) {
+  const std::vector<Node*> nodes = nodes_in(*block);
+  const auto has = [&](Symbol stock, Symbol replacement) {
+    return std::ranges::any_of(nodes, [&](const Node* node) {
+      return node->kind() == stock || node->kind() == replacement;
+    });
+  };
+  if (has(aten::_transformer_encoder_layer_fwd, ours("encoder_layer"))) return 2;
+  return has(aten::_native_multi_head_attention, ours("multi_head_attention")) ? 1 : 0;
 }
 
 /// Goes through the code as a call would, and into both branches of an `if` that it cannot decide.
@@ -102,7 +106,7 @@ class Walk {
     const auto block_for = [&](bool truth) { return node->blocks()[truth ? 0 : 1]; };
     const auto is_preferred = [&](bool truth) {
       return takes_fused_kernels_ && condition.includes(truth) &&
-             has_fused_kernel(block_for(truth)) && !has_fused_kernel(block_for(!truth));
+             rank_of_fused_kernel(block_for(truth)) > rank_of_fused_kernel(block_for(!truth));
     };
     for (const Value* output : node->outputs()) scope[output] = {};
     for (const bool truth : {true, false}) {

@@ -75,7 +75,7 @@ TEST(NormPass, LeavesNearMissesOfAnRmsNormAlone) {
        "t).view([-1])",
        ""},
       rms("", "x", "return n.to(4), n * self.b", "stepwise_rms_norm(rsqrt)"),
-      rms("", "x", "return n.type_as(y.double())", "stepwise_rms_norm(rsqrt)"),
+      rms("", "x", "return n.type_as(y)", "stepwise_rms_norm(rsqrt)"),
       rms("", "x", "return n * n", "stepwise_rms_norm(rsqrt)"),
   });
 }
