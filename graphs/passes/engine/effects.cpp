@@ -94,6 +94,7 @@ bool allocates(const Node* node) {
                                                     aten::_convolution,
                                                     aten::batch_norm,
                                                     aten::layer_norm,
+                                                    aten::rms_norm,
                                                     aten::group_norm,
                                                     aten::add,
                                                     aten::sub,
