@@ -51,7 +51,10 @@ class Gated(nn.Module):
     def __init__(self):
         super().__init__()
         self.gate, self.up = nn.Linear(WIDTH, 48), nn.Linear(WIDTH, 48, bias=False)
-        self.down, self.bias = nn.Parameter(torch.randn(48, WIDTH) / 7), nn.Parameter(torch.randn(WIDTH))
+        self.down, self.bias = (
+            nn.Parameter(torch.randn(48, WIDTH) / 7),
+            nn.Parameter(torch.randn(WIDTH)),
+        )
 
     def forward(self, x):
         rows = (functional.silu(self.gate(x)) * self.up(x)).view(-1, 48)

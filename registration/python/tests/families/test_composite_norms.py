@@ -44,7 +44,9 @@ def test_steps_give_stocks_values_dtype_and_strides(steps, arrange, device):
     torch.manual_seed(0)
     narrowest = [torch.ones(0, dtype=torch.float16)] if "float16" in steps else []
     narrowest += [torch.ones(0)] if "float32" in steps else []
-    for dtype, weight_dtype, shape in itertools.product([*FLOATS, torch.int32], FLOATS, [[24], [5, 1]]):
+    for dtype, weight_dtype, shape in itertools.product(
+        [*FLOATS, torch.int32], FLOATS, [[24], [5, 1]]
+    ):
         x = arrange((3 * torch.randn(3, 5, 24)).to(device, dtype))
         weight = torch.randn(shape).to(device, weight_dtype) if "mul" in steps else None
         ours, stock = (each.stepwise_rms_norm(x, steps, weight, 1e-3) for each in (ops, composites))
@@ -105,7 +107,9 @@ def random_call(rng, device):
         return torch.randn(shape).to(device, dtype)
 
     def term():
-        return rng.choice(list(LAYOUTS.values()))(make(3, 5, 8)) if rng.random() < 0.8 else make(5, 8)
+        return (
+            rng.choice(list(LAYOUTS.values()))(make(3, 5, 8)) if rng.random() < 0.8 else make(5, 8)
+        )
 
     norm = rng.choice(["layer_norm", "rms_norm", LLAMA, GEMMA, "rsqrt"])
     options = {name: rng.random() < 0.5 for name in ("residual_first", "contiguous", "keep_sum")}
