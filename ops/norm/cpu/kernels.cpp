@@ -50,7 +50,8 @@ class NormalizedRow {
     double variance = sums.products * share - mean * mean;
     // That difference is good while the mean is small beside the spread. If not, the sums are
     // taken again around the mean, where nothing cancels.
-    if (kCentered && !(4 * mean * mean <= variance && variance <= FLT_MAX)) {
+    const bool is_good = 4 * mean * mean <= variance && variance <= FLT_MAX;
+    if (kCentered && !is_good) {
       const auto pivot = static_cast<float>(mean);
       const RowSums around = sum_row(width, [&](int64_t i, auto count) {
         const Floats v = within(read<float>(x + i, count) - pivot, count);
