@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
@@ -51,7 +52,10 @@ class Gated(nn.Module):
     def __init__(self):
         super().__init__()
         self.gate, self.up = nn.Linear(WIDTH, 48), nn.Linear(WIDTH, 48, bias=False)
-        self.down, self.bias = nn.Parameter(torch.randn(48, WIDTH) / 7), nn.Parameter(torch.randn(WIDTH))
+        self.down, self.bias = (
+            nn.Parameter(torch.randn(48, WIDTH) / 7),
+            nn.Parameter(torch.randn(WIDTH)),
+        )
 
     def forward(self, x):
         rows = (functional.silu(self.gate(x)) * self.up(x)).view(-1, 48)
@@ -109,7 +113,10 @@ def optimized(hotops, saved, device, *options):
 
 def operators_run(model, x):
     """How often the model itself calls each operator."""
-    with torch.jit.optimized_execution(False), torch.profiler.profile(acc_events=True) as trace:
+    with (
+        torch.jit.optimized_execution(False),
+        profile(activities=[ProfilerActivity.CPU], acc_events=True) as trace,
+    ):
         result = model(x)
     outermost = (e for e in trace.events() if not (e.cpu_parent and "::" in e.cpu_parent.name))
     return result, Counter(event.name for event in outermost)

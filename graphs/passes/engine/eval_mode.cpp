@@ -11,8 +11,9 @@ namespace {
 
 using Blocks = std::unordered_set<const Block*>;
 
-/// PyTorch's transformer layers try these first, and hold ordinary code for the other calls. That of
-/// an encoder layer may hold its attention's fused kernel in turn, so the whole layer's ranks higher.
+/// PyTorch's transformer layers try these first, and hold ordinary code for the other calls. That
+/// of an encoder layer may hold its attention's fused kernel in turn, so the whole layer's ranks
+/// higher.
 int rank_of_fused_kernel(Block* block) {
   const std::vector<Node*> nodes = nodes_in(*block);
   const auto has = [&](Symbol stock, Symbol replacement) {

@@ -24,12 +24,18 @@ class Calls(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-def counted_routes(function):
-    """The result, and how many times it took each route."""
+def counted_ranges(function):
+    """The result, and how many times each operator and route ran, however deep in the call."""
     with profile(activities=[ProfilerActivity.CPU], acc_events=True) as trace:
         result = function()
-    ours = (event.name for event in trace.events() if event.name.startswith("hotops::"))
-    return result, Counter(name.removeprefix("hotops::") for name in ours if "/" in name)
+    return result, Counter(event.name for event in trace.events())
+
+
+def counted_routes(function):
+    """The result, and how many times it took each route."""
+    result, ranges = counted_ranges(function)
+    ours = (name for name in ranges.elements() if name.startswith("hotops::") and "/" in name)
+    return result, Counter(name.removeprefix("hotops::") for name in ours)
 
 
 def has_kernels(tensor):

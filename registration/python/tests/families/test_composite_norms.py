@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import composites
 from comparing import layout, tolerance
 from composites import ops
-from watching import Calls, counted_routes, has_kernels
+from watching import Calls, counted_ranges, counted_routes, has_kernels
 
 LLAMA = "to:float32 rsqrt restore rmul"
 GEMMA = "to:float32 rsqrt mul restore"
@@ -26,10 +26,9 @@ LAYOUTS = {
 }
 
 
-def norms_in(routes):
-    """How many calls took our norm kernels, and whether any step was left to stock."""
-    ours = sum(count for route, count in routes.items() if route.startswith("norm/"))
-    return ours, any(route in routes for route in ("norm/stock", "composite/stock"))
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
 
 
 def assert_like(ours, stock, *inputs):
@@ -41,10 +40,11 @@ def assert_like(ours, stock, *inputs):
 @pytest.mark.parametrize("steps", STEPS)
 @pytest.mark.parametrize("arrange", LAYOUTS.values(), ids=LAYOUTS)
 def test_steps_give_stocks_values_dtype_and_strides(steps, arrange, device):
-    torch.manual_seed(0)
     narrowest = [torch.ones(0, dtype=torch.float16)] if "float16" in steps else []
     narrowest += [torch.ones(0)] if "float32" in steps else []
-    for dtype, weight_dtype, shape in itertools.product([*FLOATS, torch.int32], FLOATS, [[24], [5, 1]]):
+    for dtype, weight_dtype, shape in itertools.product(
+        [*FLOATS, torch.int32], FLOATS, [[24], [5, 1]]
+    ):
         x = arrange((3 * torch.randn(3, 5, 24)).to(device, dtype))
         weight = torch.randn(shape).to(device, weight_dtype) if "mul" in steps else None
         ours, stock = (each.stepwise_rms_norm(x, steps, weight, 1e-3) for each in (ops, composites))
@@ -57,15 +57,15 @@ def test_the_usual_forms_are_one_kernel_and_nothing_else(steps, dtype, device):
     x, weight = (torch.randn(shape).to(device, dtype) for shape in [(6, 40), 40])
     if not has_kernels(x):
         pytest.skip("built without CUDA kernels")
-    with torch.profiler.profile(acc_events=True) as trace:
-        ops.stepwise_rms_norm(x, steps, weight, 1e-6)
-        ops.residual_norm(x, x, steps, None, weight, None, 1e-6)
-    names = {event.name for event in trace.events()}
-    assert not names & {"aten::add", "aten::mul", "aten::copy_", "aten::mean"}
-    result, routes = counted_routes(partial(ops.stepwise_rms_norm, x, steps, weight, 1e-6))
-    assert norms_in(routes) == (1, False)
     exact = torch.rms_norm(x.double(), [40], weight.double(), 1e-6)
-    assert (result - exact).norm() <= max(3e-7, torch.finfo(dtype).eps / 2) * exact.norm()
+    for call in (
+        lambda: ops.stepwise_rms_norm(x, steps, weight, 1e-6),
+        lambda: ops.residual_norm(x, torch.zeros_like(x), steps, None, weight, None, 1e-6)[0],
+    ):
+        result, ranges = counted_ranges(call)
+        assert ranges[f"hotops::norm/{device}"] == 1
+        assert not ranges.keys() & {"aten::add", "aten::mul", "aten::copy_", "aten::mean"}
+        assert (result - exact).norm() <= max(3e-7, torch.finfo(dtype).eps / 2) * exact.norm()
 
 
 def test_squares_that_overflow_in_float16_do_as_in_the_steps(device):
@@ -105,7 +105,9 @@ def random_call(rng, device):
         return torch.randn(shape).to(device, dtype)
 
     def term():
-        return rng.choice(list(LAYOUTS.values()))(make(3, 5, 8)) if rng.random() < 0.8 else make(5, 8)
+        return (
+            rng.choice(list(LAYOUTS.values()))(make(3, 5, 8)) if rng.random() < 0.8 else make(5, 8)
+        )
 
     norm = rng.choice(["layer_norm", "rms_norm", LLAMA, GEMMA, "rsqrt"])
     options = {name: rng.random() < 0.5 for name in ("residual_first", "contiguous", "keep_sum")}
@@ -124,7 +126,6 @@ def random_call(rng, device):
 @pytest.mark.parametrize("wants_gradient", [False, True])
 def test_random_residual_norms_give_stocks_values_dtypes_and_strides(wants_gradient, device):
     rng = random.Random(0)
-    torch.manual_seed(0)
     for _ in range(400):
         (x, *others), options = random_call(rng, device)
         x = x.detach().requires_grad_(wants_gradient)
@@ -144,9 +145,9 @@ def test_a_transposed_stream_is_added_in_the_norms_pass_if_its_strides_are_free(
     if not has_kernels(x):
         pytest.skip("built without CUDA kernels")
     arguments = LAYOUTS["rows transposed"](x), x, "layer_norm", [40], None, None, 1e-5
-    with torch.profiler.profile(acc_events=True) as trace:
-        results = ops.residual_norm(*arguments, **options)
-    assert "aten::add" not in {event.name for event in trace.events()}
+    results, ranges = counted_ranges(partial(ops.residual_norm, *arguments, **options))
+    assert ranges[f"hotops::norm/{device}"] == 1
+    assert not ranges.keys() & {"aten::add", "aten::copy_"}
     assert_close(results, composites.residual_norm(*arguments, **options))
 
 
