@@ -111,6 +111,8 @@ class Walk {
     };
     for (const Value* output : node->outputs()) scope[output] = {};
     for (const bool truth : {true, false}) {
+      // In inlined code, a later branch on the same value stands for the early return.
+      if (is_preferred(truth)) scope[node->input()] = Possible::only(truth);
       if (!(condition.is_open || condition.includes(truth)) || is_preferred(!truth)) continue;
       const Values results = run(block_for(truth), scope);
       for (size_t i = 0; i < results.size(); ++i) scope[node->output(i)].add(results[i]);

@@ -21,19 +21,20 @@ def calls(device):
     x, residual = randn(3, 70, 192), randn(3, 70, 256)
     q, k, v = (randn(width, 192) / 14 for width in (256, 128, 256))
     bias, scale = randn(256), randn(256)
+    rows = x.view(-1, 192)
     layer = {"linear_weight": q, "linear_bias": bias}
     reshaped = {"product_shape": [3, -1, 256], "residual_first": True}
     layer_norm = "layer_norm", [256], scale, bias, 1e-5
     llama = "to:float32 rsqrt restore rmul", None, scale, None, 1e-6
     return {
         "residual": ("linear_add", (x, q, bias, residual), {}, 1),
-        "reshaped": ("linear_add", (x.view(-1, 192), q.T.contiguous().T, bias, residual), reshaped, 1),
+        "reshaped": ("linear_add", (rows, q.T.contiguous().T, bias, residual), reshaped, 1),
         "gated": ("gated_linear", (x, q, bias, v, None), {}, 2),
         "two": ("linears", (x, q, None, v, bias), {}, 2),
         "three": ("linears", (x, q, bias, k, None, v, scale), {}, 3),
         "post-norm": ("residual_norm", (x, residual, *layer_norm), layer | {"keep_sum": False}, 1),
-        "pre-norm": ("residual_norm", (x.view(-1, 192), residual, *llama), layer | reshaped, 1),
-    }  # fmt: skip
+        "pre-norm": ("residual_norm", (rows, residual, *llama), layer | reshaped, 1),
+    }
 
 
 each_call = pytest.mark.parametrize("case", list(calls("cpu")))
