@@ -29,8 +29,8 @@ Pattern siblings(size_t count) {
 Value* build_siblings(const Match& match) {
   Graph& graph = match.graph();
   std::vector<torch::jit::NamedValue> arguments = {match["x"]};
-  for (auto layer = match.nodes.rbegin(); layer != match.nodes.rend(); ++layer) {
-    arguments.insert(arguments.end(), {(*layer)->input(1), (*layer)->input(2)});
+  for (Node* layer : match.nodes) {
+    arguments.insert(arguments.begin() + 1, {layer->input(1), layer->input(2)});
   }
   // The operator always has three results. The match wants only its own, and the last one first.
   Node* all = graph.insert(ours("linears"), arguments)->node();
