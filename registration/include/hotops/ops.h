@@ -68,6 +68,9 @@ std::tuple<at::Tensor, at::Tensor> add_rms_norm(
     const std::optional<at::Tensor>& weight = std::nullopt,
     std::optional<double> eps = std::nullopt);
 
+/// x * cos + cat(-x[..., h:], x[..., :h], -1) * sin, where h is half the last dim, rounded down.
+at::Tensor rotary(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin);
+
 /// activation(a @ b + bias), for "none", "swish", "relu", "gelu", "gelu_tanh" or "gelu_erf".
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b,
                   const std::optional<at::Tensor>& bias = std::nullopt,

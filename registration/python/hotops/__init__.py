@@ -10,6 +10,7 @@ from ._library import __version__, cmake_prefix_path, library_path
 from ._matmul import linear, matmul
 from ._modules import LayerNorm, Linear, MaskedCumsum, RMSNorm, SwiGLU, Swish, TensorMatmul, patch
 from ._norm import add_layer_norm, add_rms_norm, layer_norm, rms_norm
+from ._rotary import rotary
 from ._scan import cumsum, masked_cumsum
 from ._transformers import MultiheadAttention, TransformerEncoderLayer
 
@@ -36,6 +37,7 @@ __all__ = [
     "matmul",
     "patch",
     "rms_norm",
+    "rotary",
     "swiglu",
     "swish",
 ]

@@ -14,7 +14,7 @@ import hotops
 from composites import COMPOSITES
 from families import calls
 
-CALLS = calls("variants", "corners") + COMPOSITES
+CALLS = calls("variants", "corners", "composites") + COMPOSITES
 
 
 class EveryCall(torch.nn.Module):
