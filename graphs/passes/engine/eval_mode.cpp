@@ -11,8 +11,9 @@ namespace {
 
 using Blocks = std::unordered_set<const Block*>;
 
-/// PyTorch's transformer layers try these first, and hold ordinary code for the other calls. That of
-/// an encoder layer may hold its attention's fused kernel in turn, so the whole layer's ranks higher.
+/// PyTorch's transformer layers try these first, and hold ordinary code for the other calls. That
+/// of an encoder layer may hold its attention's fused kernel in turn, so the whole layer's ranks
+/// higher.
 int rank_of_fused_kernel(Block* block) {
   const std::vector<Node*> nodes = nodes_in(*block);
   const auto has = [&](Symbol stock, Symbol replacement) {
@@ -110,6 +111,8 @@ class Walk {
     };
     for (const Value* output : node->outputs()) scope[output] = {};
     for (const bool truth : {true, false}) {
+      // In inlined code, a later branch on the same value stands for the early return.
+      if (is_preferred(truth)) scope[node->input()] = Possible::only(truth);
       if (!(condition.is_open || condition.includes(truth)) || is_preferred(!truth)) continue;
       const Values results = run(block_for(truth), scope);
       for (size_t i = 0; i < results.size(); ++i) scope[node->output(i)].add(results[i]);
