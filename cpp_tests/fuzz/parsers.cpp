@@ -59,7 +59,7 @@ void parse_text(std::string_view text) {
   const std::string shown = printable(text);
   require(printable(shown) == shown && shown.find_first_of("\n\x1b") == std::string::npos);
   require(cause(std::runtime_error(std::string(text))).find('\n') == std::string::npos);
-  read_json_file(file_holding(text));
+  read_json_file(file_holding(text), {1, [](const c10::IValue&) {}});
 }
 
 void parse_pickle(std::string_view bytes) { survey_pickle(bytes); }

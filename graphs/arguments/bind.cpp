@@ -138,7 +138,9 @@ class Binder {
 
   void check_slots(bool from_files) const {
     for (size_t i = 0; i < slots_.size(); ++i) {
-      if (!slots_[i] || slots_[i]->folder.has_value() == from_files) continue;
+      if (!slots_[i]) continue;
+      const bool is_from_file = !slots_[i]->folder;  // JSON and words have one, for their paths.
+      if (is_from_file != from_files) continue;
       check_outline(slots_[i]->value, *parameters_[i].type(), parameters_[i].name());
     }
   }

@@ -45,6 +45,7 @@ void check_listed_size(c10::IntArrayRef shape, const c10::Type& parameter,
   const c10::Type* type = &parameter;
   if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0).get();
   for (size_t dim = 0; dim < shape.size() && type->kind() == c10::TypeKind::ListType; ++dim) {
+    if (type->containedType(0)->kind() == c10::TypeKind::TensorType) break;  // It is not unfolded.
     count *= static_cast<double>(std::max<int64_t>(shape[dim], dim > 0));
     type = type->containedType(0).get();
   }

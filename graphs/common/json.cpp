@@ -106,7 +106,9 @@ StrictJson to_strict_json(std::string_view text, const DeepArrayWatch& watch) {
       }
     }
   }
-  if (!deep.empty()) watch.see(outline_of(deep));
+  // An outline has a place for each item before the deep array, and must stay small.
+  const auto is_short = [](const OpenContainer& one) { return one.items_before < 10'000; };
+  if (!deep.empty() && std::ranges::all_of(deep, is_short)) watch.see(outline_of(deep));
   json.text.append(text.substr(copied));
   return json;
 }

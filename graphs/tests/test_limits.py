@@ -188,6 +188,17 @@ def test_json_is_refused_unparsed_at_a_65th_dimension(hotops, save_script, start
     assert f"'{name}': a shape of 65 dimensions is past the limit of 64" in error
 
 
+def test_broken_json_before_a_deep_array_is_refused_for_what_it_is(hotops, identity):
+    Path("in.json").write_text("[" + "," * 10**6 + "[" * 65)
+    assert "column 2" in hotops.error("run", identity, "--inputs", "in.json")
+
+
+def test_a_large_tensor_is_no_list_of_tensors(hotops, save_script):
+    np.save("x.npy", np.ones(10**7 + 1, "i1"))
+    model = save_script("def forward(self, x: List[Tensor]):\n  return len(x)")
+    assert "must be List[Tensor]" in hotops.error("run", model, "x.npy")
+
+
 def test_json_may_be_deeper_than_its_tensors(hotops, save_script):
     model = save_script(
         f"def forward(self, {DEEP_SIGNATURE}):\n  return [x.dim(), y[1]['a'][0].dim()]"

@@ -1,5 +1,7 @@
 #include "ops/common/device.h"
 
+#include <limits>
+
 #if HOTOPS_WITH_CUDA
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -50,6 +52,11 @@ const Gpu& gpu_of([[maybe_unused]] c10::Device device) {
 #endif
   static constexpr Gpu kNone;
   return kNone;
+}
+
+int64_t max_size_on(c10::Device device) {
+  if (device.is_cpu()) return std::numeric_limits<int64_t>::max();
+  return gpu_of(device).has_kernels ? int64_t{1} << 30 : 0;  // Those count in 32 bits.
 }
 
 }  // namespace hotops::ops

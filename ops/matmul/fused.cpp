@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "ops/common/device.h"
 #include "ops/common/integers.h"
@@ -11,6 +12,9 @@
 
 namespace hotops::ops::matmul {
 namespace {
+
+/// Two products and a swiglu take at least this much longer than the products alone.
+constexpr double kSwigluShare = 1.05;
 
 /// Whether the kernels can read the layer beside `first`, whose strides they use for all.
 bool suits(const at::Tensor& x, const Layer& layer, const Layer& first) {
@@ -36,11 +40,18 @@ std::optional<HopperRoute> route_of(const at::Tensor& x, c10::ArrayRef<Layer> la
     if (columns > split::kMaxSize) return std::nullopt;
   }
   Call call = call_of(x, layers[0].weight, /*is_weight=*/true);
+  // Gated layers cannot slice K as separate ones can, and so may take longer.
+  double apart = std::numeric_limits<double>::infinity();
+  if (is_gated && call.tensor_cores != TensorCores::kAlways) {
+    const auto alone = choose_route(call);
+    if (const auto* hopper = std::get_if<HopperRoute>(&alone)) apart = 2 * hopper->microseconds;
+  }
   call.b.sizes.back() = columns;
   call.fused = seams;
   auto route = choose_route(call);
-  if (auto* hopper = std::get_if<HopperRoute>(&route)) return std::move(*hopper);
-  return std::nullopt;
+  auto* const hopper = std::get_if<HopperRoute>(&route);
+  if (!hopper || hopper->microseconds > kSwigluShare * apart) return std::nullopt;
+  return std::move(*hopper);
 }
 
 std::vector<at::Tensor> run(const at::Tensor& x, c10::ArrayRef<Layer> layers,

@@ -23,7 +23,7 @@ std::optional<at::Tensor> linear_add(const at::Tensor& x, const Layer& layer,
 /// swiglu of the two layers' results, neither of which is stored.
 std::optional<at::Tensor> gated_linear(const at::Tensor& x, const Layer& gate, const Layer& up);
 
-/// The contiguous results of two or three layers.
+/// The contiguous results of up to three layers.
 std::optional<std::vector<at::Tensor>> linears(const at::Tensor& x, c10::ArrayRef<Layer> layers);
 
 }  // namespace hotops::ops::matmul

@@ -5,6 +5,8 @@
 #include <ATen/ops/add.h>
 #include <c10/util/accumulate.h>
 
+#include "ops/common/device.h"
+#include "ops/common/results.h"
 #include "ops/common/route.h"
 #include "ops/common/tensors.h"
 #include "ops/norm/launch.h"

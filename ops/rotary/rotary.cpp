@@ -1,13 +1,9 @@
 #include "ops/rotary/rotary.h"
 
-#include <ATen/EmptyTensor.h>
-#include <ATen/ops/empty_strided.h>
 #include <c10/core/DeviceGuard.h>
 
-#include <limits>
-
-#include "ops/common/cpu/huge_pages.h"
 #include "ops/common/device.h"
+#include "ops/common/results.h"
 #include "ops/common/route.h"
 #include "ops/common/tensors.h"
 #include "ops/rotary/cpu/rotary.h"
@@ -20,24 +16,9 @@
 namespace hotops::ops::rotary {
 namespace {
 
-int64_t max_size_on(c10::Device device) {
-#if HOTOPS_WITH_CUDA
-  if (gpu_of(device).has_kernels) return cuda::kMaxSize;
-#endif
-  return device.is_cpu() ? std::numeric_limits<int64_t>::max() : 0;
-}
-
 Input input_on(c10::Device device, const at::Tensor& tensor) {
   if (!is_plain(tensor) || tensor.device() != device) return {};
   return {kernel_dtype(tensor.scalar_type()), tensor.sizes(), tensor.strides()};
-}
-
-at::Tensor allocate(const at::Tensor& x, c10::IntArrayRef strides) {
-  if (!x.is_cpu()) return at::empty_strided(x.sizes(), strides, x.options());
-  // With deterministic algorithms on, the public function would fill the result first.
-  at::Tensor result = at::detail::empty_strided_cpu(x.sizes(), strides, x.scalar_type());
-  ops::cpu::advise_huge_pages(result.mutable_data_ptr(), result.nbytes());
-  return result;
 }
 
 void launch(const Problem& problem, c10::Device device) {
@@ -64,7 +45,7 @@ at::Tensor run(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin
     HOTOPS_STOCK_ROUTE(routes::kStock, stock_reason({&x, &cos, &sin}));
     return is_backward ? stock::rotary_backward(x, cos, sin) : stock::rotary(x, cos, sin);
   }
-  at::Tensor result = allocate(x, plan->strides);
+  at::Tensor result = empty_result(x.sizes(), plan->strides, x);
   Problem& problem = plan->problem;
   problem.is_backward = is_backward;
   problem.x.data = x.const_data_ptr();

@@ -1,14 +1,12 @@
 #include "ops/scan/scan.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/native/TypeProperties.h>
-#include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/accumulate.h>
 
-#include "ops/common/cpu/huge_pages.h"
 #include "ops/common/device.h"
+#include "ops/common/results.h"
 #include "ops/common/route.h"
 #include "ops/common/tensors.h"
 #include "ops/scan/cpu/cumsum.h"
@@ -70,13 +68,7 @@ class Scan {
 
   Route route() const { return route_; }
 
-  at::Tensor allocate() const {
-    if (!x_.is_cpu()) return at::empty(sizes_, x_.options().dtype(dtype_));
-    // Unlike at::empty, this does not fill the result when deterministic algorithms are on.
-    at::Tensor result = at::detail::empty_cpu(sizes_, dtype_);
-    ops::cpu::advise_huge_pages(result.mutable_data_ptr(), result.nbytes());
-    return result;
-  }
+  at::Tensor allocate() const { return empty_result(sizes_, dtype_, x_.device()); }
 
   /// x itself where it can hold the result, for an x that is a temporary.
   at::Tensor reuse_or_allocate() const {

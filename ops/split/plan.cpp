@@ -24,8 +24,9 @@ constexpr double kRepairTileChunk = 0.02;
 constexpr double kRepairPatchStart = 0.3;
 constexpr double kRepairPatchChunk = 0.1;
 
-/// The guard refuses far fewer sums of two chunks than of one, since each is a witness.
-constexpr int kMinLastSliceChunks = 2;
+/// Slices of a last wave have at least so many chunks on average. With one alone, the guard has a
+/// single witness (arithmetic/guard.cuh), and refuses far more.
+constexpr int kLastWaveChunks = 2;
 
 constexpr int kScratchAlignment = 256;
 /// The element-wise error bound is promised up to this K.
@@ -145,7 +146,7 @@ std::optional<Plan> best_plan(const Shape& shape, const Gpu& gpu, const Demands&
     const int64_t whole_rows = in_full_waves / plain.column_tiles;
     const int64_t whole = plain.units_in(whole_rows);
     if (whole == 0 || whole == tiles) continue;
-    const int64_t slices = std::min(chunks / kMinLastSliceChunks,
+    const int64_t slices = std::min(chunks / kLastWaveChunks,
                                     (in_full_waves + wave_of(gpu) - whole) / (tiles - whole));
     if (slices > 1) consider(lay_out(shape, gpu, tile_columns, slices, whole_rows));
   }

@@ -29,7 +29,7 @@ constexpr int kSegment = kThreads * kColumnsPerThread;
 template <class T>
 constexpr int kPacks = kColumnsPerThread / kPackSize<T>;
 
-/// Which leaves each thread two edges.
+/// A team this large leaves each thread two edges.
 template <class T>
 constexpr int kSmallestRaggedTeam = kPackSize<T>;
 
@@ -71,6 +71,7 @@ __device__ Values<S> weighted(const typename S::Items& grad, const typename S::I
 }
 
 /// The sums over a row that make its Summary.
+template <bool kSegments>
 struct Sums {
   template <class S>
   __device__ void add(const Values<S>& distances, const Values<S>& g) {
@@ -80,14 +81,18 @@ struct Sums {
     of[3] += distances.dot(g);
   }
 
-  __device__ Summary summary(const Moments& moments, float pivot) const {
-    const Statistics statistics = moments.statistics(of[0], of[1]);
-    const float of_g = moments.is_centered ? of[2] : 0;
-    const float of_products = fmaf(statistics.shift, of_g, of[3] * statistics.inverse_deviation);
+  template <class Team>
+  __device__ Summary summary(const Moments& moments, float pivot, Team& team) const {
+    float all[4];
+    for (int i = 0; i < 4; ++i) all[i] = static_cast<float>(of[i]);
+    team.add_up(all);
+    const Statistics statistics = moments.statistics(all[0], all[1]);
+    const float of_g = moments.is_centered ? all[2] : 0;
+    const float of_products = fmaf(-statistics.offset, of_g, all[3]) * statistics.inverse_deviation;
     return {pivot, statistics, of_g * moments.inverse_width, of_products * moments.inverse_width};
   }
 
-  float of[4] = {-0.0F, -0.0F, -0.0F, -0.0F};
+  Total<kSegments> of[4] = {};
 };
 
 template <class T>
@@ -106,17 +111,19 @@ __global__ void __launch_bounds__(kThreads)
   Team</*kManyLarge=*/false> team;
   float pivot[1] = {};
   if (moments.is_centered) {
-    pass([&](const S&, const Values<S>& x) { pivot[0] += x.sum(moments.inverse_width); });
+    Total<true> mean = 0;
+    pass([&](const S&, const Values<S>& x) { mean += x.sum(moments.inverse_width); });
+    pivot[0] = static_cast<float>(mean);
     team.add_up(pivot);
   }
-  Sums sums;
+  Sums</*kSegments=*/true> sums;
   pass([&](const S& share, Values<S> x) {
     x.subtract(share, pivot[0]);
     sums.add(x, weighted<S>(share.load(args.grad[row]),
                             share.only_if(args.weight).load_shifted(args.weight, 1)));
   });
-  team.add_up(sums.of);
-  if (threadIdx.x == 0) args.summaries[row] = sums.summary(moments, pivot[0]);
+  const Summary summary = sums.summary(moments, pivot[0], team);
+  if (threadIdx.x == 0) args.summaries[row] = summary;
 }
 
 /// Adds up the teams' sums for `count` columns from `first` on.
@@ -180,17 +187,16 @@ __global__ void __launch_bounds__(block_size(S::kInPacks), 1)
         team.add_up(pivot);
         x.subtract(share, pivot[0]);
       }
-      Sums sums;
+      Sums</*kSegments=*/false> sums;
       sums.add(x, g);
-      team.add_up(sums.of);
-      summary = sums.summary(moments, pivot[0]);
+      summary = sums.summary(moments, pivot[0], team);
     }
     if (row >= args.rows) continue;
 
     float x_grad[S::kItems];
 #pragma unroll
     for (int i = 0; i < S::kItems; ++i) {
-      const float y = summary.statistics.normalized(x.at[i]);
+      const float y = summary.statistics.template normalized<typename S::Item>(x.at[i]);
       weight_sums[i] = fmaf(grad[i], y, weight_sums[i]);
       bias_sums[i] += grad[i];
       x_grad[i] = summary.x_grad(g.at[i], y);
@@ -250,14 +256,16 @@ struct Plan {
     // More columns pay if they put more rows under way, or as many with no barriers.
     constexpr int kMore = kMoreColumns<T>;
     const int64_t smaller = team_size(packs, kMore / kSize);
-    if (!is_ragged && block_size(kMore) / smaller + (smaller <= kWarpSize) > teams) {
+    const int64_t rows = block_size(kMore) / smaller;
+    if (!is_ragged && (rows > teams || (rows == teams && smaller <= kWarpSize))) {
       kernel = gradient_kernel<Share<T, kMore / kSize, 0>>;
       threads = static_cast<int>(smaller);
-      teams = block_size(kMore) / threads;
+      teams = static_cast<int>(rows);
     }
     // Memory must not wait for a row's sums. Many teams cover for each other if their rows are
     // large enough; if not, they ask for the next row ahead.
-    prefetches = teams < 4 || teams * p.width * sizeof(T) < 28 * 1024;
+    constexpr int kEnoughTeams = 4, kEnoughBytes = 28 * 1024;
+    prefetches = teams < kEnoughTeams || teams * p.width * sizeof(T) < kEnoughBytes;
     // Ragged rows start alike, and so give a thread the same columns, only kSize rows apart.
     const int64_t multiple = p.width % kSize != 0 && teams % kSize != 0 ? kSize : 1;
     const int64_t fitting = std::max<int64_t>(gpu.sm_count / segments / multiple, 1) * multiple;

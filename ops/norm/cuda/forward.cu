@@ -73,17 +73,18 @@ __device__ void normalize(const Arguments<typename S::Item>& args, uint32_t row,
   };
 
   if (moments.is_centered) {
-    float mean = 0;
+    Total<kSegments> mean = 0;
     pass(false, [&](const S&, const Values<S>& x) { mean += x.sum(moments.inverse_width); });
-    pivot[0] = mean;
+    pivot[0] = static_cast<float>(mean);
     team.add_up(pivot);
     if constexpr (!kSegments) held.subtract(whole, pivot[0]);
   }
-  float sums[2] = {};
+  Total<kSegments> totals[2] = {};
   pass(false, [&](const S&, const Values<S>& distances) {
-    sums[0] += distances.sum();
-    sums[1] += distances.dot(distances);
+    totals[0] += distances.sum();
+    totals[1] += distances.dot(distances);
   });
+  float sums[] = {static_cast<float>(totals[0]), static_cast<float>(totals[1])};
   team.add_up(sums);
   const Statistics statistics = moments.statistics(sums[0], sums[1]);
 
@@ -91,7 +92,8 @@ __device__ void normalize(const Arguments<typename S::Item>& args, uint32_t row,
     float y[S::kItems];
     const Items weight = parameter(share, /*is_bias=*/false);
 #pragma unroll
-    for (int i = 0; i < S::kItems; ++i) y[i] = statistics.normalized(distances.at[i]) * weight[i];
+    for (int i = 0; i < S::kItems; ++i)
+      y[i] = statistics.normalized<typename S::Item>(distances.at[i]) * weight[i];
     if (args.bias) {
       const Items bias = parameter(share, /*is_bias=*/true);
 #pragma unroll

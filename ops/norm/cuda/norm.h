@@ -9,9 +9,6 @@
 
 namespace hotops::ops::norm::cuda {
 
-/// The kernels count rows, and the elements of one, in 32 bits.
-inline constexpr int64_t kMaxSize = int64_t{1} << 30;
-
 /// One launch on `stream`.
 cudaError_t forward(const Forward& problem, const Gpu& gpu, cudaStream_t stream);
 

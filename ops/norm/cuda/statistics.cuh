@@ -5,6 +5,8 @@
 // off separately, so a row such as 1e6 + noise keeps all the digits of its noise.
 #pragma once
 
+#include <type_traits>
+
 #include "ops/norm/problem.h"
 
 namespace hotops::ops::norm::cuda {
@@ -41,13 +43,20 @@ struct Values {
   float at[S::kItems];
 };
 
+/// What a thread adds its segments up in. A row may have so many that floats would drift.
+template <bool kSegments>
+using Total = std::conditional_t<kSegments, double, float>;
+
 struct Statistics {
+  /// The shorter form leaves a trace of rounding in a constant row, which only a float would show.
+  template <class T>
   __device__ float normalized(float distance) const {
-    return fmaf(distance, inverse_deviation, shift);
+    return sizeof(T) == 2 ? fmaf(distance, inverse_deviation, -offset * inverse_deviation)
+                          : (distance - offset) * inverse_deviation;
   }
 
+  float offset;
   float inverse_deviation;
-  float shift;
 };
 
 struct Moments {
@@ -59,10 +68,16 @@ struct Moments {
 
   /// From the row's sums of distances, and of their squares.
   __device__ Statistics statistics(float distances, float squares) const {
-    const float offset = is_centered ? distances * inverse_width : 0;
-    const float variance = fmaf(-offset, offset, squares * inverse_width);
-    const float inverse_deviation = __frsqrt_rn((variance < 0 ? 0 : variance) + eps);
-    return {inverse_deviation, is_centered ? -offset * inverse_deviation : -0.0F};
+    const float offset = is_centered ? mean_of(distances) : 0;
+    const float variance = fmaf(-offset, offset, mean_of(squares));
+    return {offset, __frsqrt_rn((variance < 0 ? 0 : variance) + eps)};
+  }
+
+  /// The division, which is exact for a constant row. It needs no slow path, as a general one does.
+  __device__ float mean_of(float sum) const {
+    const float rough = sum * inverse_width;
+    return isinf(sum) ? sum
+                      : fmaf(fmaf(-rough, static_cast<float>(width), sum), inverse_width, rough);
   }
 
   bool is_centered;

@@ -46,7 +46,7 @@ class Team {
     struct alignas(4 * kCount) Sums {
       float of[kCount];
     };
-    // Two buffers take turns, so that one barrier a round is enough.
+    // Each kCount has two buffers. They take turns, so that one barrier a round is enough.
     __shared__ Sums buffers[2][kWarpSize];
     const uint32_t warps = blockDim.x / kWarpSize;
     Sums* const of_warps = buffers[rounds_ >> kCount & 1] + (kManyLarge ? threadIdx.y * warps : 0);

@@ -228,7 +228,7 @@ HARD_ROWS = {
 
 @pytest.mark.parametrize("rows", HARD_ROWS)
 def test_hard_rows_keep_their_digits(kind, rows, device):
-    for width in [3, 64, 769, 4096, 20_000]:
+    for width in [3, 41, 64, 769, 4096, 20_000]:
         inputs = kind.inputs(4, width, torch.float32, device)
         inputs["x"] = HARD_ROWS[rows](torch.randn(4, width)).to(device)
         if kind.adds:
@@ -236,7 +236,7 @@ def test_hard_rows_keep_their_digits(kind, rows, device):
         check(kind, inputs)
 
 
-@pytest.mark.parametrize("width", [64, 4097, 200_000])
+@pytest.mark.parametrize("width", [64, 4097, 200_000, 5_000_000])
 def test_a_large_mean_costs_nothing_where_a_variance_in_one_pass_is_lost(width, device):
     """Stock's error is large here, so the usual bound would say little."""
     kind, x = Kind("layer_norm"), (1e6 + torch.randn(3, width)).to(device)
@@ -246,6 +246,13 @@ def test_a_large_mean_costs_nothing_where_a_variance_in_one_pass_is_lost(width, 
         (ours,) = kind.ours({"x": x})
     assert (length(ours - exact) <= ROW_BOUND * length(exact)).all()
     assert not (length(one_pass - exact) <= 1e-3 * length(exact)).all()
+
+
+@pytest.mark.parametrize("width", [41, 64, 656])
+def test_a_constant_row_becomes_zeros(width, device):
+    x = torch.tensor([[1.1], [1e6], [-1e9]], device=device).repeat(1, width)
+    with on_our_kernels(device):
+        assert not torch.ops.hotops.layer_norm(x, [width]).any()
 
 
 def test_known_answers(device):
