@@ -4,6 +4,7 @@
 
 #include "graphs/model/precision.h"
 #include "graphs/model/script.h"
+#include "graphs/model/script_graph.h"
 #include "graphs/passes/engine/calls.h"
 #include "graphs/passes/record.h"
 
