@@ -4,23 +4,14 @@
 #include <ATen/autocast_mode.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
 
 #include "ops/attention/hopper.h"
+#include "ops/common/decompose.h"
 #include "ops/common/reasons.h"
 #include "ops/common/tensors.h"
 #include "ops/matmul/matmul.h"
 
 namespace hotops::ops::composite {
-namespace {
-
-bool is_forced() {
-  const char* const set = std::getenv("HOTOPS_DECOMPOSE");
-  return set && std::string_view(set) == "1";
-}
-
-}  // namespace
 
 bool is_ordinary(const at::Tensor& tensor) {
   return tensor.defined() && is_plain(tensor) && !at::isTensorSubclassLike(tensor);
@@ -29,7 +20,7 @@ bool is_ordinary(const at::Tensor& tensor) {
 const char* why_stock(at::TensorList operands) {
   const at::Tensor& first = operands.front();
   if (!first.defined()) return reasons::kInput;
-  const bool forced = is_forced();
+  const bool forced = always_decomposes();
   if (const char* reason = forced ? nullptr : matmul::why_stock(first.device())) return reason;
   const c10::ScalarType dtype = first.scalar_type();
   const auto is_alike = [&](const at::Tensor& x) {
@@ -43,11 +34,11 @@ const char* why_stock(at::TensorList operands) {
 }
 
 const char* why_stock_product(const at::Tensor& a, const at::Tensor& b) {
-  return is_forced() ? nullptr : matmul::why_stock(a, b);
+  return always_decomposes() ? nullptr : matmul::why_stock(a, b);
 }
 
 const char* why_stock_attention(const attention::Arguments& call) {
-  return is_forced() ? nullptr : attention::why_stock(call);
+  return always_decomposes() ? nullptr : attention::why_stock(call);
 }
 
 }  // namespace hotops::ops::composite

@@ -83,7 +83,8 @@ Gradients fused_backward(const at::Tensor& grad, const OptionalTensor& sum_grad,
 
 Normalized::Normalized(const at::Tensor& x, int64_t dims, double eps, bool is_centered)
     : row_dims_(dim_range(-dims, dims)), is_centered_(is_centered) {
-  const at::Tensor deviation = centered(widened(x));
+  // The second mean is what the first lost to rounding.
+  const at::Tensor deviation = centered(centered(widened(x)));
   scale_ = row_mean(deviation.mul(deviation)).add(eps).rsqrt();
   value_ = deviation.mul(scale_);
 }

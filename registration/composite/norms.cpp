@@ -139,6 +139,8 @@ struct AfterTheTerms {
   }
 
   std::optional<NormAndSum> in_one_pass(In first, In second) const {
+    // A fused norm is the sum's sibling, and a gradient by the sum would leave it out.
+    if (keeps_sum && any_wants_derivative(first, second)) return std::nullopt;
     const Tensor* whole = whole_term(first, second);
     if (!whole) return std::nullopt;
     const c10::DimVector shape =

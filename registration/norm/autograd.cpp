@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ops/common/decompose.h"
 #include "registration/norm/operators.h"
 
 namespace hotops::registration::norm {
@@ -86,8 +87,9 @@ bool wants_derivative(const Inputs& inputs) {
   return any_wants_derivative(inputs[kX], inputs[kWeight], inputs[kBias], inputs[kResidual]);
 }
 
-/// Stock's own backward pass is faster than our steps for a mix of dtypes.
+/// Stock's own backward pass is faster than our steps for float64, and for a mix of dtypes.
 bool fuses(const Inputs& inputs) {
+  if (inputs[kX].scalar_type() == at::kDouble && !ops::always_decomposes()) return false;
   return suit_formulas(inputs) && std::ranges::all_of(inputs, [&](const Tensor& input) {
            return !input.defined() || input.dtype() == inputs[kX].dtype();
          });
@@ -105,9 +107,11 @@ Tensor layer_norm_autograd(c10::DispatchKeySet keys, const Tensor& x, Shape shap
 Tensor rms_norm_autograd(c10::DispatchKeySet keys, const Tensor& x, Shape shape,
                          const OptionalTensor& weight, OptionalEps eps) {
   const auto compute = [&] { return RmsNorm::below_autograd(keys, x, shape, weight, eps); };
-  const Inputs inputs = inputs_of(x, weight);
+  Inputs inputs = inputs_of(x, weight);
   if (!wants_derivative(inputs)) return compute();
   if (!fuses(inputs)) return RmsNorm::stock(x, shape, weight, eps);
+  // On the CPU stock does not save x itself in these cases, so a model may go on to overwrite it.
+  if (x.is_cpu() && (x.element_size() == 2 || !x.requires_grad())) inputs[kX] = x.clone();
   return differentiate(std::make_shared<NormFormulas>(inputs, shape, eps, false), inputs, compute);
 }
 

@@ -188,3 +188,12 @@ def test_arguments_that_do_not_go_with_the_norm_are_refused():
     ]:
         with pytest.raises(ValueError, match=cause):
             ops.residual_norm(x, x, *arguments, **options)
+
+
+def test_a_gradient_by_the_kept_sum_passes_through_the_norm(device):
+    x, residual, seed = torch.randn(3, 4, 16, device=device)
+    arguments = "layer_norm", [16], None, None, 1e-5
+    norm, total = torch.ops.hotops.residual_norm(x.requires_grad_(), residual, *arguments)
+    by_sum, by_x = torch.autograd.grad(norm, [total, x], seed)
+    assert by_x.any()
+    assert torch.equal(by_sum, by_x)

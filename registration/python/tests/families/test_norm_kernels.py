@@ -255,6 +255,19 @@ def test_a_constant_row_becomes_zeros(width, device):
         assert not torch.ops.hotops.layer_norm(x, [width]).any()
 
 
+@pytest.mark.parametrize(("dtype", "trains_x"), [(torch.bfloat16, True), (torch.float32, False)])
+def test_x_may_be_overwritten_where_stocks_rms_norm_allows_it(dtype, trains_x):
+    def weight_gradient(norm):
+        torch.manual_seed(0)
+        x = torch.randn(4, 8, dtype=dtype, requires_grad=trains_x).clone()
+        weight = torch.ones(8, dtype=dtype, requires_grad=True)
+        x += norm(x, [8], weight, EPS)
+        return torch.autograd.grad(x.sum(), weight)[0]
+
+    ours = weight_gradient(torch.ops.hotops.rms_norm)
+    torch.testing.assert_close(ours, weight_gradient(torch.rms_norm))
+
+
 def test_known_answers(device):
     norm = torch.ops.hotops.layer_norm
     with on_our_kernels(device):
