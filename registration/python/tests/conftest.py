@@ -19,6 +19,11 @@ def forced_kernels(monkeypatch):
 
 
 @pytest.fixture
-def decomposed(monkeypatch, forced_kernels):
-    """Composites call our attention and matmul wherever that is equal, on a CPU too."""
+def own_formulas(monkeypatch):
+    """Derivatives in float64 are ours, also where they would be left to stock for speed."""
     monkeypatch.setenv("HOTOPS_DECOMPOSE", "1")
+
+
+@pytest.fixture
+def decomposed(own_formulas, forced_kernels):
+    """Composites call our attention and matmul wherever that is equal, on a CPU too."""

@@ -10,6 +10,8 @@ from families import each_call, each_operator, each_record, each_variant, record
 from records import loss
 from watching import Calls
 
+pytestmark = pytest.mark.usefixtures("own_formulas")
+
 
 def grads(function, inputs):
     return torch.autograd.grad(loss(function(*inputs)), inputs, allow_unused=True)

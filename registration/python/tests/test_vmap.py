@@ -10,6 +10,8 @@ from families import each_call, each_variant
 from records import loss
 from watching import Calls
 
+pytestmark = pytest.mark.usefixtures("own_formulas")
+
 
 @pytest.fixture(autouse=True)
 def no_loop_fallback():

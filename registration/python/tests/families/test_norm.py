@@ -73,6 +73,7 @@ def test_compiled_autograd_tells_apart_which_outputs_are_used():
 
 
 @pytest.mark.parametrize("transform", [func.jacfwd, func.jacrev])
+@pytest.mark.usefixtures("own_formulas")
 def test_third_derivatives_match_those_of_the_norm_written_out(transform):
     def third(norm):
         return transform(transform(transform(lambda x: loss(norm(x)))))(x)
