@@ -52,7 +52,7 @@ struct Results {
   static constexpr int kParts = std::is_same_v<S, Seams> ? kMaxParts : 1;
 
   Matrix<float> parts[kParts];
-  [[no_unique_address]] S seams;
+  S seams;  // Not [[no_unique_address]], with which nvcc lays device and host code out differently.
 
   constexpr bool by_rows() const { return parts[0].by_rows(); }
 

@@ -80,7 +80,9 @@ def check_random(call, specs, random, device):
     torch.testing.assert_close(ours[1:], stock[1:], rtol=0, atol=0, equal_nan=True)
     x = stock[1] if len(stock) == 2 else inputs[0]
     plain = layer_norm if "layer" in call.name else partial(rms_norm, eps=2.0**-23)
-    exact = plain(widen(x), *map(widen, call.split(inputs)[1]), **call.options)
+    # On the CPU, since for some widths stock's GPU kernel turns an infinite mean square into NaN.
+    wide = [widen(tensor).cpu() for tensor in (x, *call.split(inputs)[1])]
+    exact = plain(*wide, **call.options).to(device)
     rtol = tolerance(ours[0])
     assert_stock_or_close(ours[0], stock[0], exact, rtol=rtol, atol=rtol)
 
