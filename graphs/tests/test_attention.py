@@ -172,3 +172,19 @@ def test_our_attention_that_was_traced_with_dropout_is_warned_of(hotops):
     assert (
         "training mode stays on in hotops::attention" in hotops("run", "model.pt", "ones:2x4").err
     )
+
+
+@pytest.mark.parametrize(
+    ("ending", "copies"),
+    [
+        ("return r.transpose(1, 2).contiguous()", 1),
+        ("return r", 3),  # The caller sees its strides.
+        ("r = r.transpose(1, 2).contiguous()\n  return r, x.zero_()", 4),
+    ],
+)
+def test_heads_are_copied_only_where_that_can_be_seen(hotops, save_script, ending, copies):
+    heads = "".join(f"  {n} = {x}.transpose(1, 2).contiguous()\n" for n, x in ("qx", "ky", "vz"))
+    call = "  r = torch.ops.aten.scaled_dot_product_attention(q, k, v)\n"
+    model = save_script(f"def forward(self, x, y, z):\n{heads}{call}  {ending}\n")
+    hotops.ok("optimize", model, *["randn:2x5x3x8"] * 3, "--iters", 0, "-o", "fast.pt")
+    assert len(torch.jit.load("fast.pt").graph.findAllNodes("aten::contiguous")) == copies

@@ -7,6 +7,7 @@
 #include "ops/common/cuda/activate.cuh"
 #include "ops/common/cuda/divisor.cuh"
 #include "ops/common/cuda/pack.cuh"
+#include "ops/common/cuda/registers.cuh"
 #include "ops/common/cuda/sm90/launch.cuh"
 #include "ops/common/integers.h"
 #include "ops/split/epilogue.cuh"
@@ -41,7 +42,6 @@ __global__ void __launch_bounds__(kReduceThreads)
                   const Locator locate) {
   using Quad = Pack<float, 4>;
   cudaTriggerProgrammaticLaunchCompletion();
-  cudaGridDependencySynchronize();
   const int64_t first = (int64_t{blockIdx.x} * kReduceThreads + threadIdx.x) * 4;
   const auto count = static_cast<int>(min(work.plan.sliced_results() - first, int64_t{4}));
   if (count <= 0) return;
@@ -52,10 +52,17 @@ __global__ void __launch_bounds__(kReduceThreads)
     result = &epilogue.results.from(place.column)(place.row, 0);
   }
 
+  // All that can be is worked out while the kernels before this one still run.
+  const float* next = work.partials(1) + first;
+  const int64_t stride = work.partials(2) - work.partials(1);
+  pin(result);
+  pin(next);
+  cudaGridDependencySynchronize();
+
   float sums[4] = {};
+  const float* part = result;
 #pragma unroll 4
-  for (int slice = 0; slice < work.plan.slices; ++slice) {
-    const float* part = slice == 0 ? result : work.partials(slice) + first;
+  for (int slice = 0; slice < work.plan.slices; ++slice, part = next, next += stride) {
     const Quad quad = count == 4 ? *reinterpret_cast<const Quad*>(part)
                                  : Quad::of([&](int i) { return i < count ? part[i] : 0.0F; });
     for (int i = 0; i < 4; ++i) sums[i] += quad[i];

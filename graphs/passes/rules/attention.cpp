@@ -93,6 +93,29 @@ Value* build_grouped_steps(const Match& match) {
                                {"keep_strides", in[9]}});
 }
 
+/// Heads that are moved out of their projection's rows, and then copied. Ours reads them in place.
+Pattern copied_heads(std::string_view name) {
+  const Pattern moved = satisfying([](const Value* value, const Match&) {
+    return swapped_dims(value->node()) == std::pair<int64_t, int64_t>(1, 2);
+  });
+  return op(aten::contiguous, {named(name, saved_for_backward(moved)), number(0)});
+}
+
+/// The result's strides may follow those of the inputs.
+Pattern on_copied_heads() {
+  return [call = op(kAttention, {copied_heads("query"), copied_heads("key"), copied_heads("value"),
+                                 any(), any(), any(), any(), any()})](Value* value, Match& match) {
+    return call(value, match) && has_unseen_strides(value, match);
+  };
+}
+
+Value* build_uncopied(const Match& match) {
+  const at::ArrayRef<Value*> in = match.root()->inputs();
+  return match.graph().insert(kAttention,
+                              {match["query"], match["key"], match["value"], in[3], in[4], in[5]},
+                              {{"scale", in[6]}, {"enable_gqa", in[7]}});
+}
+
 std::vector<Rule> rules() {
   // Ours saves the very inputs for the backward pass. Stock may save scaled or converted copies.
   const Pattern saved = saved_for_backward(any());
@@ -106,6 +129,7 @@ std::vector<Rule> rules() {
       {"scaled_dot_product_attention",
        op(kStock, {saved, saved, saved, saved, no_dropout(), any(), any(), any()}),
        build_attention},
+      {"copied heads before an attention", on_copied_heads(), build_uncopied},
       {"written-out attention", is_written_out, build_stepwise},
       {"a size of repeated heads", is_known_size, build_known_size},
       {"repeated heads before a written-out attention",

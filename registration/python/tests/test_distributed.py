@@ -7,7 +7,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 
-def test_ddp_fsdp_and_dtensor_on_two_processes_match_one(tmp_path):
+def test_ddp_fsdp_and_dtensor_on_two_processes_match_one(tmp_path, own_formulas):
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(sys.path),
         "GLOO_SOCKET_IFNAME": "lo",

@@ -177,7 +177,7 @@ def test_nested_tensors(kind):
 def test_patch_swaps_a_norm_and_keeps_its_state_and_hooks(stock):
     for parameter in stock.parameters():
         nn.init.normal_(parameter)
-    layer, x = copy.deepcopy(stock), torch.randn(2, 3, 4)
+    layer, x = copy.deepcopy(stock), torch.randn(2, 3, 4, requires_grad=True)
     parameters = list(layer.parameters())
     hook = layer.register_forward_hook(lambda layer, inputs, output: output + 1)
 
