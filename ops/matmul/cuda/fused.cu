@@ -21,13 +21,13 @@ struct FusedEpilogue {
     }
   }
 
-  __device__ float column_term(int column) const {
+  constexpr float column_term(int column) const {
     const float* const bias = biases[results.seams.part_of(column)];
     return bias ? bias[results.seams.index_of(column)] : 0.0F;
   }
 
   template <std::floating_point Sum>
-  __device__ Sum add_terms(Sum sum, split::Place place) const {
+  constexpr Sum add_terms(Sum sum, split::Place place) const {
     sum += column_term(place.column);
     return residual.data ? sum + residual(place.row, place.column) : sum;
   }

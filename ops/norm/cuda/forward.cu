@@ -57,7 +57,7 @@ __device__ void normalize(const Arguments<typename S::Item>& args, uint32_t row,
   Values<S> held;
   if constexpr (!kSegments) held = load(whole, /*stores_sum=*/true);
   float pivot[1] = {};
-  const auto pass = [&](bool is_last, const auto& function) {
+  const auto pass = [&]([[maybe_unused]] bool is_last, const auto& function) {
     if constexpr (kSegments) {
       constexpr uint32_t kSegment = kLargestTeam * S::kInPacks;
       for (uint32_t first = 0; first < moments.width; first += kSegment) {

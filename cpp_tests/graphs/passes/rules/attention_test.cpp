@@ -27,6 +27,7 @@ const Chain kWrittenOutChain = {
     {"P @ V", "P @ self.w", "torch.einsum('qk,kd->qd', [P, V])"}};
 
 const std::string kRepeated = ".expand([1, 1, 1, 4, 4]).reshape([1, 1, 4, 4])";
+const std::string kCopied = ".reshape([1, 2, 2, 4]).transpose(1, 2).contiguous()";
 const std::string kWeights = "4, 2, self.w.repeat([3, 1]), self.b.repeat([3]), self.w, self.b";
 
 const RandomChains kAttentionChains(
@@ -38,6 +39,8 @@ const RandomChains kAttentionChains(
        "((V @ V" + kRepeated + ".transpose(2, 3)).softmax(-1) @ P)[0, 0]"}},
      {{"torch.scaled_dot_product_attention(X, V, self.w, is_causal=True)",
        "torch.scaled_dot_product_attention(X, V, self.w, None, f - 1.5)",
+       "torch.scaled_dot_product_attention(X" + kCopied + ", V" + kCopied + ", self.w" + kCopied +
+           ").transpose(1, 2).contiguous().view([4, 4])",
        "torch._native_multi_head_attention(X[None], V[None], y[None], " + kWeights + ")[0][0]",
        "torch._transformer_encoder_layer_fwd(X[None], " + kWeights +
            ", False, k > 0, 1e-5, self.b, self.b, self.b, self.b, self.w, self.b, self.w, "

@@ -127,7 +127,9 @@ def test_the_default_eps_of_an_rms_norm_is_that_of_stock(dtype, device):
 )
 def test_a_residual_with_contiguous_rows_is_read_in_place(residual):
     x = torch.ones(2, 3, 8)
-    with torch.profiler.profile(acc_events=True) as trace:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True
+    ) as trace:
         ops.add_layer_norm(x, residual, [8])
     assert [event.name for event in trace.events()] == [
         "hotops::add_layer_norm",
