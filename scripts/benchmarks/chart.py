@@ -41,6 +41,8 @@ def draw(results: dict[str, Any], path: Path) -> None:
             gains = {
                 y: r["ms"]["stock"] / r["ms"][name] for y, r in enumerate(rows) if name in r["ms"]
             }
+            if not gains:
+                continue
             bars = axis.barh(
                 [y + shift for y in gains],
                 [g - 1 for g in gains.values()],
