@@ -27,4 +27,6 @@ inline double default_eps(at::ScalarType dtype) {
                               : std::numeric_limits<float>::epsilon();
 }
 
+inline bool is_given(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
+
 }  // namespace hotops::ops::norm

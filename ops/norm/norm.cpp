@@ -26,8 +26,6 @@ struct Options {
   std::optional<double> eps;
 };
 
-bool is_given(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
-
 /// Whether one kernel can read both.
 bool are_alike(const at::Tensor& x, const at::Tensor& other) {
   return is_plain(x) && is_plain(other) && x.dtype() == other.dtype() &&

@@ -17,6 +17,7 @@ namespace hotops::registration::composite {
 namespace {
 
 using ops::composite::RmsSteps;
+using ops::norm::is_given;
 using ops::norm::NormAndSum;
 using ops::norm::Sum;
 
@@ -181,7 +182,6 @@ NormAndSum residual_norm(In x, In residual, std::string_view norm, at::OptionalI
     TORCH_CHECK_VALUE(holds, "hotops::residual_norm: with the norm '", norm, "', ", problem,
                       "; see docs/composites.md");
   };
-  const auto is_given = [](const OptionalTensor& tensor) { return tensor && tensor->defined(); };
   const bool is_centered = norm == "layer_norm";
   const bool is_written_out = !is_centered && norm != "rms_norm";
   expect(shape.has_value() != is_written_out,

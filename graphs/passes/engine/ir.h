@@ -43,4 +43,9 @@ Value* insert_promotion(Value* x, Value* number);
 /// This spells each such constant as `float(10000000000)`.
 void protect_large_floats(Graph& graph);
 
+/// Whether the node is of that kind, and has so many inputs.
+inline bool is_call(const Node* node, Symbol kind, size_t inputs) {
+  return node->kind() == kind && node->inputs().size() == inputs;
+}
+
 }  // namespace hotops::graphs::passes

@@ -11,10 +11,6 @@ namespace {
 
 using torch::jit::constant_as;
 
-bool is_call(const Node* node, Symbol kind, size_t inputs) {
-  return node->kind() == kind && node->inputs().size() == inputs;
-}
-
 bool is_int(const Value* value) { return value->type() == c10::IntType::get(); }
 
 bool is_absent_or(const Value* value, int64_t expected) {

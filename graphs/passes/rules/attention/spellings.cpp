@@ -31,10 +31,6 @@ bool makes_contiguous(const Node* node) {
 
 }  // namespace
 
-bool is_call(const Node* node, Symbol kind, size_t inputs) {
-  return node->kind() == kind && node->inputs().size() == inputs;
-}
-
 bool is_call(const Node* node, Symbol kind, Symbol in_place, size_t inputs) {
   return is_call(node, kind, inputs) || is_call(node, in_place, inputs);
 }

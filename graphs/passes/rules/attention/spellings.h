@@ -8,8 +8,9 @@
 
 namespace hotops::graphs::passes::attention {
 
+using passes::is_call;
+
 /// Whether the node is of that kind, or its in-place form, and has so many inputs.
-bool is_call(const Node* node, Symbol kind, size_t inputs);
 bool is_call(const Node* node, Symbol kind, Symbol in_place, size_t inputs);
 
 /// Stock's or ours, with the inputs (equation, tensors).
