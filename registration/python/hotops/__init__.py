@@ -5,6 +5,7 @@ The functions' options are not keyword-only, since TorchScript could not compile
 
 from . import _masked_tensors  # noqa: F401
 from ._attention import attention
+from ._compile import optimize
 from ._gate import swiglu, swish
 from ._library import __version__, cmake_prefix_path, library_path
 from ._matmul import linear, matmul
@@ -35,6 +36,7 @@ __all__ = [
     "linear",
     "masked_cumsum",
     "matmul",
+    "optimize",
     "patch",
     "rms_norm",
     "rotary",

@@ -1,0 +1,57 @@
+"""The ways in for `torch.export` and `torch.compile`. They import the compiler when first used."""
+
+from collections.abc import Callable, Iterable
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+
+def optimize(
+    program: ExportedProgram, only: Iterable[str] | None = None, skip: Iterable[str] | None = None
+) -> ExportedProgram:
+    """A program like this one that calls the hotops operators. The two share their weights.
+
+    `only` and `skip` choose among the passes: "attention", "rotary", "swish", "swiglu", "cumsum",
+    "linear" and "norm".
+    """
+    from ._fx import rewrite_program
+
+    return rewrite_program(program, only, skip)[0]
+
+
+class _Backend:
+    """`torch.compile(model, backend="hotops")`: our rewrites, and then Inductor."""
+
+    __name__ = "hotops"
+
+    def __call__(
+        self,
+        module: GraphModule,
+        inputs: list[Any],
+        mode: str | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> Callable[..., Any]:
+        from ._fx.inductor import compile_graph
+
+        return compile_graph(module, inputs, mode, options or {})
+
+    def reset(self) -> None:
+        """For `torch.compiler.reset`, which frees the CUDA graphs of "reduce-overhead"."""
+        if torch.cuda.is_initialized():
+            from torch._inductor.cudagraph_trees import reset_cudagraph_trees
+
+            reset_cudagraph_trees()
+
+
+backend = _Backend()
+
+# An installed package declares this entry point. A checkout hands it to Dynamo, which takes a second
+# to import. `register_backend` would not do: Dynamo registers an entry point's name after loading it.
+_ENTRY = EntryPoint("hotops", f"{__name__}:backend", "torch_dynamo_backends")
+if not entry_points(group=_ENTRY.group, name=_ENTRY.name):
+    from torch._dynamo.backends import registry
+
+    registry._BACKENDS.setdefault(_ENTRY.name, _ENTRY)

@@ -1,0 +1,272 @@
+"""Applies rules to a graph of ATen operators.
+
+A rule finds steps and says what stands for them. All else is decided here: whether the steps can run
+as one and where, and that the result has the dtype, shape and, if that can be seen, strides it had.
+"""
+
+import enum
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._inductor.pattern_matcher import Match
+from torch.fx import Graph, GraphModule, Node
+
+from .effects import Effects, written_by
+from .nodes import CASTS, arguments, is_plain, name_of, readers, same_kind, same_strides, value
+from .patterns import Pattern
+from .recorder import Recorder, UnrecordableError, on_examples
+from .strides import consequences, laid_out_as
+
+FP32 = (torch.float32,)
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class Target(enum.Enum):
+    """What will run the graph."""
+
+    EAGER = enum.auto()  # PyTorch, call by call, with or without gradients.
+    COMPILE = enum.auto()  # Inductor, with the gradients that the example values want.
+    PACKAGE = enum.auto()  # Inductor, with no gradients but those that are in the graph.
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """One place that was rewritten. `module` and `source` are empty if the graph does not say."""
+
+    pass_name: str
+    pattern: str
+    module: str
+    source: str
+
+
+@dataclass
+class Fusion:
+    """Steps, and the code that stands for them. It returns None to leave them after all."""
+
+    results: list[Node]  # The last step, and any others that the code returns too.
+    steps: list[Node]  # Nothing else may use these, unless they are results.
+    shared: list[Node]  # Views and constants that were looked through. Others may use them.
+    build: Callable[[Recorder], Any]
+
+
+Finder = Callable[[Node, "Rewriter"], Fusion | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    pass_name: str
+    name: str
+    find: Finder
+    dtypes: Collection[torch.dtype] | None  # Those of a result that gains; None for any.
+    # Whether it beats what Inductor makes of the steps, which fuses element-wise work by itself.
+    with_inductor: bool = False
+    # Whether its backward pass may read a tensor that the steps' does not.
+    saves_more: bool = True
+
+
+def matching(pattern: Pattern, build: Callable[..., Any]) -> Finder:
+    """`build` gets the example values of what the pattern names."""
+
+    def find(node: Node, _: "Rewriter") -> Fusion | None:
+        match = pattern.match(node)
+        if not isinstance(match, Match):
+            return None
+        return Fusion([node], match.nodes, match.args, lambda use: build(**use(match.kwargs)))
+
+    return find
+
+
+def same_call(
+    name: str, function: Callable[..., Any], applies: Callable[[Node], bool] = lambda _: True
+) -> Finder:
+    """Gives `function` the arguments of each call of the operator `name`."""
+
+    def find(node: Node, _: "Rewriter") -> Fusion | None:
+        if name_of(node) != name or not applies(node):
+            return None
+        given = list(arguments(node).values())
+        if isinstance(value(node), torch.Tensor):
+            return Fusion([node], [node], [], lambda use: function(*use(given)))
+        items: list[Any] = sorted(filter(_is_live, node.users))
+
+        def build(use: Recorder) -> list[torch.Tensor]:
+            results = function(*use(given))
+            return [results[item.args[1]] for item in items]
+
+        return Fusion(items, [node, *items], [], build) if items else None
+
+    return find
+
+
+def _returns_its_argument(node: Node) -> bool:
+    """As a cast does that has nothing to cast, and a dropout that is off."""
+    name = name_of(node)
+    if name == "dropout":
+        return arguments(node)["train"] is False or arguments(node)["p"] == 0
+    if name not in CASTS or name == "_to_copy":
+        return False
+    given, before = arguments(node), value(node.args[0])
+    copies = any(given.get(option) for option in ("copy", "memory_format", "pin_memory"))
+    return (
+        not copies and is_plain(before) and is_plain(value(node)) and same_kind(before, value(node))
+    )
+
+
+def _describe(rule: Rule, node: Node) -> Rewrite:
+    modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    source = ":".join(lines[-1]) if lines else ""
+    return Rewrite(rule.pass_name, rule.name, modules[-1] if modules else "", source)
+
+
+@dataclass
+class Rewriter:
+    rules: Sequence[Rule]
+    target: Target
+    limit: int | None = None  # Stop after this many rewrites.
+    made: list[Rewrite] = field(default_factory=list)
+    effects: Effects = field(init=False)
+
+    def rewrite_module(self, module: GraphModule) -> None:
+        """Rewrites the bodies of branches, loops, checkpoints and `with` blocks too."""
+        for part in module.modules():
+            if isinstance(part, GraphModule):
+                self.rewrite(part.graph)
+                part.recompile()
+
+    def rewrite(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if _returns_its_argument(node) and all(user.op != "output" for user in node.users):
+                node.replace_all_uses_with(node.args[0])
+                graph.erase_node(node)
+        self.effects = Effects(graph)
+        for rule in self.rules:
+            for node in graph.nodes:
+                if len(self.made) == self.limit:
+                    return
+                fusion = rule.find(node, self) if self._may_gain(rule, node) else None
+                if fusion and self._apply(rule, fusion):
+                    self.made.append(_describe(rule, node))
+
+    @property
+    def uses_inductor(self) -> bool:
+        return self.target is not Target.EAGER
+
+    def may_be_contiguous(self, node: Node) -> bool:
+        """Whether a node's result is not contiguous, and nothing could tell if it were."""
+        example = value(node)
+        with on_examples(example.fake_mode):
+            contiguous = example.new_empty(example.shape)
+        return (
+            not same_strides(example, contiguous) and self._relaid(node, contiguous, []) is not None
+        )
+
+    def may_want_gradients(self, node: Node) -> bool:
+        if self.target is Target.COMPILE:
+            return value(node).requires_grad
+        return self.target is Target.EAGER
+
+    def _may_gain(self, rule: Rule, node: Node) -> bool:
+        if not name_of(node):
+            return False
+        result = value(node)
+        first = result[0] if isinstance(result, tuple | list) and result else result
+        if not is_plain(first) or (rule.dtypes and first.dtype not in rule.dtypes):
+            return False
+        if not self.uses_inductor:
+            return True
+        # Our products would be stock's then, only hidden from Inductor.
+        is_tf32 = first.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        return rule.with_inductor and not (is_tf32 and rule.dtypes == FP32)
+
+    def _apply(self, rule: Rule, fusion: Fusion) -> bool:
+        place = self._place_of(rule, fusion)
+        if place is None:
+            return False
+        recorder = Recorder(place, fusion.results[0])
+        try:
+            replacements = self._record(fusion, recorder)
+        except UnrecordableError:
+            replacements = None
+        inputs = (x for node in recorder.added for x in node.all_input_nodes)
+        if replacements is None or not all(x < place for x in inputs):
+            recorder.undo()
+            return False
+
+        for node in recorder.added:
+            self.effects.add(node)
+        for old, new in zip(fusion.results, replacements, strict=True):
+            self.effects.join(old, new)
+            for check in old.users.keys() - readers(old):
+                check.graph.erase_node(check)
+            old.replace_all_uses_with(new)
+        _erase_unused({*fusion.steps, *fusion.shared, *recorder.added})
+        return True
+
+    def _place_of(self, rule: Rule, fusion: Fusion) -> Node | None:
+        """The node before which the steps can run as one, if they can."""
+        inside, effects = {*fusion.steps, *fusion.shared}, self.effects
+        place = fusion.results[0]
+        for step in fusion.steps:
+            outside = [user for user in readers(step) if user not in inside and _is_live(user)]
+            if outside and step not in fusion.results:
+                return None
+            if written_by(step) and effects.is_seen_after(step):
+                return None
+            place = min([place, *outside])
+
+        # Inductor gets the graph with its writes undone, so only PyTorch can stumble over one.
+        is_saved = rule.saves_more and not self.uses_inductor
+        for node in inside:
+            operands = [x for x in node.all_input_nodes if isinstance(value(x), torch.Tensor)]
+            if operands and not effects.in_same_modes(node, place):
+                return None
+            for x in [*operands, node]:
+                start, end = min(place, x if x in inside else node), max(place, node)
+                if effects.is_written(x, start, None if is_saved else end, inside):
+                    return None
+        return place
+
+    def _record(self, fusion: Fusion, recorder: Recorder) -> list[Node] | None:
+        olds = [value(node) for node in fusion.results]
+        with recorder.recording(olds[0].fake_mode):
+            built = fusion.build(recorder)
+        news = list(built) if isinstance(built, tuple | list) else [built]
+        if built is None or not all(map(same_kind, olds, news)):
+            return None
+
+        changed: dict[Node, Any] = {}
+        for index, (node, old) in enumerate(zip(fusion.results, olds, strict=True)):
+            later = self._relaid(node, news[index], fusion.steps)
+            if later is None:
+                with recorder.recording(old.fake_mode):
+                    news[index] = laid_out_as(news[index], old)
+                if not same_strides(news[index], old):
+                    return None
+            else:
+                changed |= later
+        replacements = recorder.node_of(news)
+        for node, example in changed.items():
+            node.meta["val" if "val" in node.meta else "example_value"] = example
+        return replacements
+
+    def _relaid(self, node: Node, example: Any, skipped: list[Node]) -> dict[Node, Any] | None:
+        """Other strides can make a `reshape` a view where it was a copy, which a write would show."""
+        changed = consequences(node, example, skipped)
+        later = (x for x in changed or () if x is not node)
+        return None if any(self.effects.is_written(x, x, None, ()) for x in later) else changed
+
+
+def _is_live(node: Node) -> bool:
+    return name_of(node) != "getitem" or bool(readers(node))
+
+
+def _erase_unused(nodes: Iterable[Node]) -> None:
+    for node in sorted(nodes, reverse=True):
+        if not any(map(_is_live, readers(node))):
+            for user in list(node.users):
+                node.graph.erase_node(user)
+            node.graph.erase_node(node)

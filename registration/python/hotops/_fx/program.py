@@ -1,0 +1,64 @@
+"""Rewrites a copy of an `ExportedProgram`."""
+
+import copy
+import dataclasses
+from collections.abc import Iterable
+
+from torch.export import ExportedProgram
+from torch.fx import Graph, Node
+
+from .engine import Rewrite, Rewriter, Target
+from .rules import rules_of
+
+
+def _names_in_signatures(program: ExportedProgram) -> set[str]:
+    arguments = [spec.arg for spec in program.graph_signature.output_specs]
+    for entry in program.module_call_graph:
+        if entry.signature:
+            arguments += [*entry.signature.inputs, *entry.signature.outputs]
+    return {argument.name for argument in arguments}
+
+
+def _hold(graph: Graph, names: set[str]) -> Node:
+    """A second output, which keeps the nodes of these names from being fused away."""
+    return graph.output({node.name: node for node in graph.nodes if node.name in names})
+
+
+def _release(holder: Node) -> None:
+    """Gives each name to the node that has taken its place."""
+    for name, node in holder.args[0].items():  # type: ignore[union-attr]
+        node.name = name
+    holder.graph.erase_node(holder)
+
+
+def rewrite_program(
+    program: ExportedProgram,
+    only: Iterable[str] | None = None,
+    skip: Iterable[str] | None = None,
+    *,
+    for_inductor: bool = False,
+    limit: int | None = None,
+) -> tuple[ExportedProgram, list[Rewrite]]:
+    """The new program, and what was rewritten. With a `limit`, only the first so many places are."""
+    if not isinstance(program, ExportedProgram):
+        raise TypeError(
+            f"hotops.optimize takes an ExportedProgram, and got a {type(program).__name__}. Export "
+            'the model with torch.export.export, or use torch.compile(model, backend="hotops").'
+        )
+    target = Target.PACKAGE if for_inductor else Target.EAGER
+    rewriter = Rewriter(rules_of(only, skip), target, limit)
+    module = copy.deepcopy(program.graph_module)
+    holder = _hold(module.graph, _names_in_signatures(program))
+    rewriter.rewrite_module(module)
+    _release(holder)
+    module.recompile()
+
+    result = copy.copy(program)
+    result._graph_module = module
+    result._graph_signature = copy.deepcopy(program.graph_signature)
+    result._module_call_graph = [dataclasses.replace(entry) for entry in program.module_call_graph]
+    result._state_dict = copy.copy(program.state_dict)
+    result._constants = copy.copy(program.constants)
+    result._range_constraints = copy.copy(program.range_constraints)
+    result.validate()
+    return result, rewriter.made

@@ -1,0 +1,265 @@
+"""Matrix products become ours, and take in the bias, the activation or the residual that follows.
+
+Linear layers of one input become one call.
+"""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from ..engine import FP32, Finder, Fusion, Rewriter, Rule, matching, same_call
+from ..nodes import (
+    arguments,
+    equal,
+    is_reshape,
+    name_of,
+    readers,
+    reshapes_before,
+    same_sizes,
+    swaps_last_dims,
+    value,
+)
+from ..patterns import Pattern, argument, either, named, number, op, plus, reshaped, tensor, times
+from ..recorder import Recorder, with_shape
+from .swish import swish_of
+
+ops = torch.ops.hotops
+
+
+def _rule(name: str, find: Finder, saves_more: bool = False) -> Rule:
+    return Rule("linear", name, find, FP32, with_inductor=True, saves_more=saves_more)
+
+
+def _is_matrix_of(matrix: Node, b: Node, a: Node) -> bool:
+    """Whether `b` has the shape of `matrix`, once for each matrix of `a`."""
+    return same_sizes(value(b).shape, [*value(a).shape[:-2], *value(matrix).shape])
+
+
+def _product(*names: str) -> Finder:
+    """A stock product. With a matrix that is a transposed weight or a bias, it is a `linear`."""
+
+    def find(node: Node, rewriter: Rewriter) -> Fusion | None:
+        if name_of(node) not in names or node.target._schema.is_mutable:  # type: ignore[union-attr]
+            return None
+        given = arguments(node)
+        if given.pop("alpha", 1) != 1 or given.pop("beta", 1) != 1:
+            return None
+        a, b, bias = [*given.values(), None][:3]
+        if name_of(node) == "addmm":
+            bias, a, b = a, b, bias
+        if not all(x is None or isinstance(x, Node) for x in (a, b, bias)):
+            return None
+        # Inductor makes element-wise code of these, and fuses it with what is around.
+        if rewriter.uses_inductor and any(
+            equal(n, 1) for x in (a, node) for n in value(x).shape[-1:]
+        ):
+            return None
+        if name_of(node) == "linear":
+            return Fusion([node], [node], [], lambda use: ops.linear(*use([a, b, bias])))
+        # Decomposition repeats a weight for each item of a batch that it cannot fold.
+        chain = reshapes_before(b)
+        is_repeated = name_of(chain[-1]) == "expand" and value(chain[-1].args[0]).dim() == 2
+        views = chain if is_repeated and _is_matrix_of(chain[-1].args[0], b, a) else []
+        b = views[-1].args[0] if views else b
+        if value(b).dim() == 2 and swaps_last_dims(b):
+            views = [*views, b]
+            return Fusion([node], [node], views, lambda use: ops.linear(*use([a, b.args[0], bias])))
+        if bias is not None:
+            return Fusion([node], [node], [], lambda use: ops.linear(use(a), use(b).t(), use(bias)))
+        return Fusion([node], [node], views, lambda use: ops.matmul(*use([a, b])))
+
+    return find
+
+
+def _is_contraction(node: Node) -> bool:
+    """Whether an `einsum` has two operands, and sums over a letter that both have."""
+    operands, _, result = arguments(node)["equation"].partition("->")
+    letters = [set(filter(str.isalpha, operand)) for operand in operands.split(",")]
+    return len(letters) == 2 and bool((letters[0] & letters[1]) - set(result))
+
+
+def _unfolded(node: Node, _: Rewriter) -> Fusion | None:
+    """Decomposition folds a product's batch dims into one, and copies an operand where it must."""
+    if not is_reshape(node) or not _is_bare(node.args[0], with_bias=True):
+        return None
+    product: Any = node.args[0]
+    (a, b, bias, _activation), shape = arguments(product).values(), value(node).shape
+    is_batched = value(b).dim() > 2
+    kept = 2 if is_batched else 1
+    if value(b).dim() < 2 or (bias is not None and value(bias).dim() > 1):
+        return None
+    folded = value(product).shape
+    if same_sizes(shape, folded) or not same_sizes(shape[-kept:], folded[-kept:]):
+        return None
+
+    def before_folding(operand: Node) -> list[Node]:
+        chain, wanted = reshapes_before(operand), [*shape[:-kept], *value(operand).shape[-kept:]]
+        while chain and not same_sizes(value(chain[-1]).shape, wanted):
+            chain.pop()
+        return chain
+
+    left, right = before_folding(a), before_folding(b) if is_batched else [b]
+    if not left or not right:
+        return None
+    return Fusion(
+        [node],
+        [node, product],
+        left[:-1] + right[:-1],
+        lambda use: product.target(*use([left[-1], right[-1], bias])),
+    )
+
+
+def _is_bare(node: Any, with_bias: bool) -> bool:
+    if name_of(node) not in ("hotops.linear", "hotops.matmul"):
+        return False
+    given = arguments(node)
+    return given["activation"] == "none" and (with_bias or given["bias"] is None)
+
+
+def _our_product(bias: Any) -> Pattern:
+    a, b = tensor("a"), tensor("b")
+    return either(op("hotops.matmul", a, b, bias), op("hotops.linear", a, tensor("weight"), bias))
+
+
+def _again(
+    a: Tensor, bias: Tensor | None, b: Any = None, weight: Any = None, activation: str = "none"
+) -> Tensor:
+    """What `_our_product` matched, with another bias or activation."""
+    function, matrix = (ops.linear, weight) if b is None else (ops.matmul, b)
+    return function(a, matrix, bias, activation=activation)
+
+
+def _with_bias(product: Tensor, bias: Tensor, **operands: Tensor) -> Tensor | None:
+    is_row = bias.dim() == 1 and bias.dtype == product.dtype
+    has_columns = operands.get("b", operands.get("weight")).dim() > 1  # type: ignore[union-attr]
+    if is_row and has_columns and equal(len(bias), product.shape[-1]):
+        return _again(bias=bias, **operands)
+    return None
+
+
+PRODUCTS = [
+    _rule("linear", _product("linear")),
+    _rule("matmul", _product("matmul", "mm")),
+    _rule("addmm", _product("addmm")),
+    _rule("bmm", _product("bmm")),
+    _rule(
+        "baddbmm",
+        matching(
+            op(
+                "baddbmm",
+                *map(tensor, ("bias", "a", "b")),
+                beta=number(name="beta"),
+                alpha=number(name="alpha"),
+            ),
+            ops.bmm,
+        ),
+    ),
+    _rule("tensordot", same_call("tensordot", ops.tensordot)),
+    _rule(
+        "einsum",
+        same_call(
+            "einsum", lambda equation, tensors, _: ops.einsum(equation, tensors), _is_contraction
+        ),
+    ),
+    _rule("reshapes around a product", _unfolded),
+    _rule(
+        "bias after a product",
+        matching(plus(named("product", _our_product(None)), tensor("bias")), _with_bias),
+    ),
+]
+
+
+def _activation(name: str, *spellings: Pattern) -> Rule:
+    def build(x: Tensor, **operands: Any) -> Tensor:
+        return with_shape(_again(activation=name, **operands), x.shape)
+
+    return _rule(f"{name} after a product", matching(either(*spellings), build))
+
+
+def _written_out_gelu(curve: Pattern) -> Pattern:
+    """0.5 * x * (1 + curve), however it is bracketed."""
+    half, step = number(0.5), plus(curve, number(1))
+    return either(
+        times(times(_x, half), step), times(_x, times(step, half)), times(times(_x, step), half)
+    )
+
+
+_x = named("x", reshaped(_our_product(argument("bias"))))
+_scaled = either(op("div", _x, number(math.sqrt(2))), times(_x, number(math.sqrt(0.5))))
+_cubic = plus(_x, times(op("pow", _x, number(3)), number(0.044715)))
+_tanh = op("tanh", times(_cubic, number(math.sqrt(2 / math.pi))))
+
+ACTIVATIONS = [
+    _activation("swish", swish_of(_x)),
+    _activation("relu", op("relu", _x)),
+    _activation("gelu", op("gelu", _x)),
+    _activation("gelu_erf", _written_out_gelu(op("erf", _scaled))),
+    _activation("gelu_tanh", op("gelu", _x, approximate="tanh"), _written_out_gelu(_tanh)),
+]
+
+
+def reshaped_layer() -> Pattern:
+    """A `linear` with no activation, for `rows_of`."""
+    layer = op("hotops.linear", tensor("x"), tensor("weight"), argument("bias"))
+    return named("product", reshaped(layer))
+
+
+def rows_of(product: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    """`x` in the shape that spares its product the reshapes. None if there is none."""
+    if weight.dim() != 2 or (bias is not None and bias.dim() > 1):
+        return None
+    if not same_sizes(product.shape[-1:], weight.shape[:1]):
+        return None
+    return with_shape(x, [*product.shape[:-1], x.shape[-1]])
+
+
+def sum_of(term: Pattern) -> Pattern:
+    """`term` and a tensor called "residual". The one on the left is also called "first"."""
+    residual = tensor("residual")
+    return either(
+        *(op("add", named("first", a), b) for a, b in [(term, residual), (residual, term)])
+    )
+
+
+def _linear_add(first: Tensor, residual: Tensor, **layer: Any) -> Tensor | None:
+    rows = rows_of(**layer)
+    if rows is None or not same_sizes(residual.shape, layer["product"].shape):
+        return None
+    weight, bias = layer["weight"], layer["bias"]
+    return ops.linear_add(rows, weight, bias, residual, residual_first=first is residual)
+
+
+def _siblings(count: int, node: Node, _: Rewriter) -> Fusion | None:
+    def is_layer(other: Node) -> bool:
+        return (
+            name_of(other) == "hotops.linear"
+            and _is_bare(other, with_bias=True)
+            and other.args[0] is node.args[0]
+            and value(other.args[1]).dim() == 2
+            and not node < other
+        )
+
+    if not is_layer(node):
+        return None
+    x: Any = node.args[0]
+    layers = sorted(filter(is_layer, readers(x)))[-count:]
+    if len(layers) < count:
+        return None
+
+    def build(use: Recorder) -> list[Tensor]:
+        parameters = [arguments(layer)[name] for layer in layers for name in ("weight", "bias")]
+        *others, last = ops.linears(*use([x, *parameters]))[:count]
+        return [last, *others]
+
+    return Fusion([node, *layers[:-1]], layers, [], build)
+
+
+LAYERS = [
+    _rule("residual after a linear", matching(sum_of(reshaped_layer()), _linear_add)),
+    _rule("three linears of one input", functools.partial(_siblings, 3)),
+    _rule("two linears of one input", functools.partial(_siblings, 2)),
+]
