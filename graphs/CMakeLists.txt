@@ -33,7 +33,8 @@ hotops_graphs_sources(
   verify verify/blame.cpp verify/generators.cpp verify/reach.cpp verify/reference.cpp
   verify/tolerance.cpp verify/trial.cpp verify/values.cpp verify/verifier.cpp verify/verify.cpp
   verify/widen.cpp driver/bench.cpp driver/latency_report.cpp driver/optimize.cpp
-  driver/optimize_report.cpp driver/reach_notes.cpp driver/rewritten_file.cpp driver/verify.cpp)
+  driver/optimize_report.cpp driver/python_entries.cpp driver/reach_notes.cpp
+  driver/rewritten_file.cpp driver/verify.cpp)
 
 target_include_directories(
   hotops_graphs PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"

@@ -22,6 +22,12 @@ namespace {
 
 using Command = int (*)(const Options&, Console&);
 
+constexpr char kFilesTaken[] =
+    "Model files:\n"
+    "  TorchScript, from torch.jit.save: run, bench, optimize, inspect\n"
+    "  An AOTInductor package (.pt2): run, bench, inspect\n"
+    "  A program from torch.export.save (.pt2): python -m hotops optimize";
+
 /// CLI11 would split the JSON literal [1,2] into two words, unless something follows the bracket.
 constexpr char kBracketGuard = '\0';
 
@@ -32,6 +38,7 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "hotops " HOTOPS_VERSION " (torch " TORCH_VERSION ")");
     app_.require_subcommand(0, 1);
+    app_.footer(kFilesTaken);  // The commands inherit it.
 
     CLI::App& run = add_calling("run", "Call a model; summarize or write its outputs", run_command);
     add_path(run, "-o,--output", options_.output, "Write a .npy, .npz, .safetensors or .pt file");
@@ -48,6 +55,7 @@ class CommandLine {
 
     CLI::App& optimize = add_calling("optimize", "Rewrite a model to our operators, and verify it",
                                      optimize_command);
+    optimize.get_option("MODEL")->description("A TorchScript file");
     add_path(optimize, "-o,--output", options_.output, "The model to write")
         ->required()
         ->type_name("MODEL");

@@ -47,16 +47,12 @@ Json report_json(const Options& options, const OptimizeReport& report,
                  const FileVerification& result) {
   std::vector<std::string> notes = report.notes;
   notes.insert(notes.end(), result.notes.begin(), result.notes.end());
-  Json json = {{"model", options.model.string()},
-               {"output", options.output->string()},
-               {"written", result.failure.empty()},
-               {"rewrites", rewrites_json(report)},
-               {"verified", result.verified},
-               {"differences", findings_json(result.findings)},
-               {"ran_our_kernels", result.reach.ran_our_kernels},
-               {"routes", usages_json(result.reach.routes)},
-               {"left", usages_json(result.reach.left)},
-               {"notes", notes}};
+  Json json = {
+      {"model", options.model.string()},   {"output", options.output->string()},
+      {"written", result.failure.empty()}, {"rewrites", rewrites_json(report)},
+      {"verified", result.verified},       {"differences", findings_json(result.findings)}};
+  json.update(reach_json(result.reach));
+  json["notes"] = notes;
   if (!result.argument_sets.empty()) json["device"] = result.device.str();
   if (!result.failure.empty()) json["failure"] = result.failure;
   if (const std::optional<RewritePlace>& place = result.fault) {
@@ -66,13 +62,7 @@ Json report_json(const Options& options, const OptimizeReport& report,
                               {"module", place->module},
                               {"source", place->source}};
   }
-  if (!result.latencies.empty()) {
-    const Latency &before = result.latencies[0], &after = result.latencies[1];
-    json.update({{"original", to_json(before)},
-                 {"optimized", to_json(after)},
-                 {"speedup", before.median_ms / after.median_ms},
-                 {"slower", is_slower(after, before)}});
-  }
+  if (!result.latencies.empty()) json.update(timing_json(result.latencies[0], result.latencies[1]));
   return json;
 }
 
@@ -114,20 +104,36 @@ void print_report_text(const Options& options, const OptimizeReport& report,
                  sets.size() > 1 ? ", with " + sets[set] : "", ":");
     print_findings(result.findings, set, console);
   }
-  if (!result.latencies.empty()) {
-    console.line("Time: ", duration(result.latencies[0].median_ms), " before, ",
-                 duration(result.latencies[1].median_ms), " after; ",
-                 speedup_text(result.latencies[0], result.latencies[1]));
-  }
-  if (result.failure.empty()) {
-    print_usages("Our routes, with their share of the time:", result.reach.routes, console);
-    print_usages("The costliest stock operators that are left:", result.reach.left, console);
-  }
+  if (!result.latencies.empty()) print_timing(result.latencies[0], result.latencies[1], console);
+  if (result.failure.empty()) print_reach(result.reach, console);
   for (const std::string& note : result.notes) console.line("Note: ", note, ".");
   if (result.failure.empty()) console.line("Wrote ", options.output->string());
 }
 
 }  // namespace
+
+Json timing_json(const Latency& before, const Latency& after) {
+  return {{"original", to_json(before)},
+          {"optimized", to_json(after)},
+          {"speedup", before.median_ms / after.median_ms},
+          {"slower", is_slower(after, before)}};
+}
+
+void print_timing(const Latency& before, const Latency& after, Console& console) {
+  console.line("Time: ", duration(before.median_ms), " before, ", duration(after.median_ms),
+               " after; ", speedup_text(before, after));
+}
+
+Json reach_json(const Reach& reach) {
+  return {{"ran_our_kernels", reach.ran_our_kernels},
+          {"routes", usages_json(reach.routes)},
+          {"left", usages_json(reach.left)}};
+}
+
+void print_reach(const Reach& reach, Console& console) {
+  print_usages("Our routes, with their share of the time:", reach.routes, console);
+  print_usages("The costliest stock operators that are left:", reach.left, console);
+}
 
 void print_optimize_report(const Options& options, const OptimizeReport& report,
                            const FileVerification& result, Console& console) {

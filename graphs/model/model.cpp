@@ -53,7 +53,13 @@ void check_is_script(Format format) {
       format == Format::kShardIndex) {
     advice = "; it holds no code, so save the model with torch.jit.script(model).save(path)";
   } else if (format == Format::kExportedProgram) {
-    advice = "; compile it with torch._inductor.aoti_compile_and_package";
+    advice =
+        "; use 'python -m hotops optimize FILE -o fast.pt2', which with --compile writes a package "
+        "that this command runs, as torch._inductor.aoti_compile_and_package does";
+  } else if (format == Format::kPackage) {
+    advice =
+        "; its code is compiled already, so give the exported program that it came from to "
+        "'python -m hotops optimize FILE -o fast.pt2 --compile'";
   }
   refuse("is ", describe(format), ", not a TorchScript model",
          format == Format::kPackage ? "" : " or an AOTInductor package", advice);

@@ -153,6 +153,7 @@ Model::Loaded load_package(const Archive& archive, const ModelOptions& options) 
 ModelInfo inspect_package(const Archive& archive) {
   archive.verify_checksums();
   ModelInfo info{.format = "aotinductor"};
+  info.optimized = read_optimize_record(archive.file().path());
   std::set<std::string> missing;
   for (const std::string& method : package_methods(archive)) {
     const PackageFacts facts = read_facts(archive, method);

@@ -24,9 +24,8 @@ class Driver:
     def __call__(self, *words):
         if words[:1] in [("run",), ("bench",), ("optimize",)] and "--device" not in words:
             words += ("--device", "cpu")  # Tests that want a GPU ask for it.
-        argv = [b"hotops", *(os.fsencode(str(word)) for word in words)]
         self.capfd.readouterr()
-        status = self.entry(len(argv), (ctypes.c_char_p * len(argv))(*argv))
+        status = self.entry([str(word) for word in words])
         return Outcome(status, *self.capfd.readouterr())
 
     def ok(self, *words):
@@ -53,7 +52,13 @@ class Driver:
 
 @pytest.fixture(scope="session")
 def entry(build_dir):
-    return ctypes.CDLL(str(build_dir / "lib" / "libhotops_graphs.so")).hotops_main
+    library = ctypes.CDLL(str(build_dir / "lib" / "libhotops_graphs.so"))
+
+    def main(words):
+        argv = [b"hotops", *map(os.fsencode, words)]
+        return library.hotops_main(len(argv), (ctypes.c_char_p * len(argv))(*argv))
+
+    return main
 
 
 @pytest.fixture
@@ -61,6 +66,14 @@ def hotops(entry, capfd, tmp_path, monkeypatch):
     """The driver, working in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return Driver(entry, capfd)
+
+
+@pytest.fixture
+def python_hotops(hotops, capfd):
+    """`python -m hotops`, in the same folder."""
+    from hotops._command.cli import main
+
+    return Driver(main, capfd)
 
 
 @pytest.fixture

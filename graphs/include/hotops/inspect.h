@@ -32,7 +32,7 @@ struct ModelInfo {
   std::map<std::string, int64_t> operators = {};
   /// Operators and classes that no loaded library provides. The model loads only if there are none.
   std::vector<std::string> missing = {};
-  /// What `hotops optimize` noted, if it wrote this file.
+  /// What either `optimize` command noted, if it wrote this file.
   std::optional<OptimizeRecord> optimized = std::nullopt;
   /// What `optimize` would do now; known only for a TorchScript model that loads.
   std::optional<OptimizeReport> rewrites = std::nullopt;

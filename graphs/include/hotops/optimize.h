@@ -81,8 +81,8 @@ struct OptimizeRecord {
   std::vector<std::string> passes;  ///< Those that rewrote something.
 };
 
-/// Reads the record of a TorchScript archive without loading the model. Empty if there is none, or
-/// if it is not well formed.
+/// Reads the record of a TorchScript archive or a package without loading the model. Empty if there
+/// is none, or if it is not well formed.
 std::optional<OptimizeRecord> read_optimize_record(const std::filesystem::path& archive);
 
 }  // namespace hotops::graphs
