@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._inductor import config
+from torch._inductor import config, lowering
 from torch._inductor.custom_graph_pass import CustomGraphPass
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from .._library import library_path
@@ -36,6 +36,14 @@ def _fingerprint() -> str:
     return digest.hexdigest()
 
 
+def _keep_whole(node: Node) -> None:
+    """Has Inductor call the operator, a composite too, on operands with the traced strides."""
+    node.meta.setdefault("eager_input_vals", map_arg((node.args, node.kwargs), value))
+    if node.target not in lowering.lowerings:
+        exact = lowering.constrain_to_fake_tensors
+        lowering.make_fallback(node.target, exact, warn=False, override_decomp=True)
+
+
 class _SecondRound(CustomGraphPass):
     """Inductor has one hook here, so this also runs whatever the user had put there."""
 
@@ -49,8 +57,7 @@ class _SecondRound(CustomGraphPass):
         Rewriter(rules_of(self.passes), Target.PACKAGE).rewrite(graph)
         for node in graph.nodes:
             if name_of(node).startswith("hotops."):
-                # Without these, Inductor may pad or reorder the operands.
-                node.meta.setdefault("eager_input_vals", map_arg((node.args, node.kwargs), value))
+                _keep_whole(node)
 
     def uuid(self) -> str | None:
         """Part of the key of Inductor's caches. None turns them off."""

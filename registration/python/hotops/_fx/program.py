@@ -4,10 +4,12 @@ import copy
 import dataclasses
 from collections.abc import Iterable
 
+import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from .engine import Rewrite, Rewriter, Target
+from .nodes import LITERAL
 from .rules import rules_of
 
 
@@ -31,6 +33,18 @@ def _release(holder: Node) -> None:
     holder.graph.erase_node(holder)
 
 
+def _literals(program: ExportedProgram, graph: Graph) -> dict[Node, float]:
+    """Export makes an input of each `torch.tensor(number)` in the code."""
+    targets = program.graph_signature.inputs_to_lifted_tensor_constants
+    literals = {}
+    for node in graph.find_nodes(op="placeholder"):
+        if "lifted_tensor" in targets.get(node.name, ""):
+            tensor = program.constants[targets[node.name]]
+            if type(tensor) is torch.Tensor and tensor.dim() == 0 and not tensor.is_meta:
+                literals[node] = tensor.item()
+    return literals
+
+
 def rewrite_program(
     program: ExportedProgram,
     only: Iterable[str] | None = None,
@@ -39,7 +53,7 @@ def rewrite_program(
     for_inductor: bool = False,
     limit: int | None = None,
 ) -> tuple[ExportedProgram, list[Rewrite]]:
-    """The new program, and what was rewritten. With a `limit`, only the first so many places are."""
+    """The new program, and what was rewritten: no more places than `limit`."""
     if not isinstance(program, ExportedProgram):
         raise TypeError(
             f"hotops.optimize takes an ExportedProgram, and got a {type(program).__name__}. Export "
@@ -48,8 +62,15 @@ def rewrite_program(
     target = Target.PACKAGE if for_inductor else Target.EAGER
     rewriter = Rewriter(rules_of(only, skip), target, limit)
     module = copy.deepcopy(program.graph_module)
+    for node, original in zip(module.graph.nodes, program.graph.nodes, strict=True):
+        node.name = original.name  # Copying renames those that are called as a built-in is.
     holder = _hold(module.graph, _names_in_signatures(program))
+    literals = _literals(program, module.graph)
+    for node, number in literals.items():
+        node.meta[LITERAL] = number
     rewriter.rewrite_module(module)
+    for node in literals:
+        del node.meta[LITERAL]
     _release(holder)
     module.recompile()
 
