@@ -1,15 +1,18 @@
-"""Optimizes a stock example, then times each saved example beside its stock twin.
+"""Optimizes a stock example, as an exported program and as TorchScript, and times the results.
 
-The models run in the hotops program, which has no Python in it. This script only starts that
-program and lays out what it reports.
+This script only starts the two hotops commands, and lays out what they report. The table's models
+run in the hotops program, which has no Python in it.
 """
 
 import argparse
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import torch
 
 # The headline sizes. Comparing the two swish models holds five tensors of 6 GiB.
 LARGE_NEEDS_BYTES = 36 << 30
@@ -27,9 +30,11 @@ SMALL = {
 }
 
 
-def run(driver: Path, folder: Path, *words: str) -> str:
-    print("$", shlex.join(["hotops", *words]), file=sys.stderr, flush=True)
-    done = subprocess.run([driver, *words], cwd=folder, stdout=subprocess.PIPE, text=True)
+def run(command: Path | list[str], folder: Path, *words: str) -> str:
+    """`command` is the driver, or Python and its options."""
+    start = [str(command)] if isinstance(command, Path) else command
+    print("$", shlex.join([Path(start[0]).name, *start[1:], *words]), file=sys.stderr, flush=True)
+    done = subprocess.run([*start, *words], cwd=folder, stdout=subprocess.PIPE, text=True)
     if done.returncode:
         print(done.stdout, end="")
         sys.exit(done.returncode)
@@ -48,6 +53,15 @@ def row(report: dict) -> list[str]:
     ]
 
 
+def show_exported_path(driver: Path, folder: Path, bench_words: list[str], compiled: bool) -> None:
+    words = ["optimize", "pipeline_stock.pt2", "-o", "pipeline_optimized.pt2"]
+    if compiled:
+        words.append("--compile")
+    print(run([sys.executable, "-m", "hotops"], folder, *words), flush=True)
+    if compiled:
+        print(run(driver, folder, "bench", "pipeline_optimized.pt2", *bench_words), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("driver", type=Path, help="the hotops program")
@@ -61,12 +75,22 @@ def main() -> None:
     inputs = LARGE if large else SMALL
     brief = ["--warmup=3", "--iters=5"] if device["name"] == "cpu" else []
 
-    optimized = "pipeline_optimized.pt"
-    words = ["optimize", "pipeline_stock.pt", *inputs["pipeline"], "-o", optimized]
-    print(run(driver, folder, *words), flush=True)
+    # Where users cannot make TorchScript, a package is what they run from C++. Compiling one takes
+    # a minute or more, so it is left out elsewhere. For a GPU, it needs the CUDA Toolkit.
+    has_torchscript, has_gpu = hasattr(torch.jit, "script"), torch.cuda.is_available()
+    compiled = not has_torchscript and (not has_gpu or shutil.which("nvcc") is not None)
+    shapes = LARGE if has_gpu else SMALL  # as models.py exported it
+    show_exported_path(driver, folder, [*shapes["pipeline"], *brief], compiled)
+
+    models = [(f"{name}.pt", name) for name in inputs]
+    if has_torchscript:
+        optimized = "pipeline_optimized.pt"
+        words = ["optimize", "pipeline_stock.pt", *inputs["pipeline"], "-o", optimized]
+        print(run(driver, folder, *words), flush=True)
+        models.append((optimized, "pipeline"))
 
     rows = [["model", "stock ms", "hotops ms", "speed-up", "difference", "routes"]]
-    for model, name in [*((f"{name}.pt", name) for name in inputs), (optimized, "pipeline")]:
+    for model, name in models:
         words = ["bench", model, *inputs[name], "--against", f"{name}_stock.pt", "--json"]
         rows.append(row(json.loads(run(driver, folder, *words, *brief))))
 

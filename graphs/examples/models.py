@@ -2,7 +2,8 @@
 
     python graphs/examples/models.py FOLDER
 
-saves NAME.pt, which calls hotops, and NAME_stock.pt, which computes the same with stock operators.
+saves NAME.pt, which calls hotops, and NAME_stock.pt, which computes the same with stock operators,
+as TorchScript; and pipeline_stock.pt2, as an exported program.
 """
 
 import argparse
@@ -67,11 +68,21 @@ TWINS: dict[str, tuple[nn.Module, nn.Module]] = {
 }
 
 
+def export_pipeline(path: Path) -> None:
+    """For the device at hand. The example inputs are saved too, and `optimize` verifies on them."""
+    device, inner = ("cuda", 2048) if torch.cuda.is_available() else ("cpu", 64)
+    with torch.device(device):
+        x, w = torch.randn(16, 1024, inner), torch.randn(inner, 768)
+        program = torch.export.export(StockPipeline(), (x, w, torch.rand(16, 1024, 1) < 0.5))
+    torch.export.save(program, path)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Saves the example models as TorchScript.")
+    parser = argparse.ArgumentParser(description="Saves the example models.")
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
+    export_pipeline(folder / "pipeline_stock.pt2")
     torch.ops.load_library(BUILD_DIR / "lib" / "libhotops.so")
     for name, (ours, stock) in TWINS.items():
         script(ours).save(str(folder / f"{name}.pt"))
