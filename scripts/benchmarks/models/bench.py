@@ -1,4 +1,5 @@
 """Times FP32 models as traced, after `hotops optimize`, with TF32 allowed, and under torch.compile.
+With --backend, it times torch.compile(backend="hotops") beside plain torch.compile instead.
 
 Getting a model ready takes far longer than timing it, so many get ready at once, in a process each.
 While one is timed, the others are suspended. A failure or a time limit loses no other figures.
@@ -7,6 +8,7 @@ A name that ends in -eager has its attention written out, and one that ends in -
 
 import argparse
 import contextlib
+import importlib
 import json
 import multiprocessing
 import os
@@ -20,29 +22,32 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from .tables import TABLES, Row, failures, format_row, heading
+
 MODELS = [
     *["bert", "bert-eager", "minilm", "gpt2", "smollm2", "t5", "whisper", "wav2vec2", "vit"],
-    *["swin", "convnext", "encoder", "resnet", "efficientnet", "pipeline"],
+    *["swin", "convnext", "encoder", "resnet", "efficientnet", "pipeline", "forcefield"],
     *["bert-1", "minilm-1", "smollm2-1", "vit-1", "resnet-1"],
 ]
 ON_REQUEST = [f"{name}-eager" for name in ("gpt2", "smollm2", "t5", "whisper", "vit")]
-COLUMNS = [
-    *["original ms", "optimized ms", "speed-up", "TF32 ms", "over TF32"],
-    *["compile ms", "over compile", "error", "TF32 error"],
-]
+# The jobs of --backend, and the models that have each.
+CASES = {
+    "inference": MODELS + ON_REQUEST,
+    "training": ["bert", "bert-eager", "vit", "vit-eager"],
+    "package": ["bert", "vit", "smollm2", "forcefield"],
+}
 READY = "ready"
-
-Row = dict[str, Any]
 
 
 def work(name: str, job: str, options: argparse.Namespace, pipe: Connection) -> None:
-    def wait_for_turn() -> None:
+    def wait_for_turn() -> list[tuple[float, float]]:
         pipe.send(READY)
-        pipe.recv()
+        return pipe.recv()
 
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is the table's alone.
     try:
-        from . import jobs  # The parent forks, so it must not have loaded torch.
+        # The parent forks, so it must not have loaded torch.
+        jobs = importlib.import_module(".backend_jobs" if job in CASES else ".jobs", __package__)
 
         pipe.send(getattr(jobs, job)(name, options, wait_for_turn))
     except Exception as error:
@@ -81,15 +86,24 @@ class Worker:
             return self.failure("its process died")
 
 
-def results(options: argparse.Namespace) -> Generator[tuple[str, Row], None, None]:
-    """Each job's model and figures, as they come."""
+def plan(options: argparse.Namespace) -> list[tuple[str, str]]:
+    """Each model with each of its jobs."""
+    if options.backend is None:
+        jobs = ["torchscript"] if options.no_compile else ["torchscript", "compiled"]
+        return [(name, job) for job in jobs for name in options.models]
+    cases = [case for case in CASES if case in (options.backend or CASES)]
+    return [(name, case) for case in cases for name in options.models if name in CASES[case]]
+
+
+def results(options: argparse.Namespace) -> Generator[tuple[str, str, Row], None, None]:
+    """Each job's model, name and figures, as they come."""
     start = time.monotonic()
 
     def time_left() -> float | None:
         return options.time_limit and max(0.0, start + options.time_limit - time.monotonic())
 
-    jobs = ["torchscript"] if options.no_compile else ["torchscript", "compiled"]
-    waiting = [(name, job) for job in jobs for name in options.models]
+    waiting = plan(options)
+    pauses: list[tuple[float, float]] = []  # when a worker was timed, and the others suspended
     workers: list[Worker] = []
     try:
         while workers or waiting:
@@ -100,44 +114,23 @@ def results(options: argparse.Namespace) -> Generator[tuple[str, Row], None, Non
             others = [other for other in workers if other is not worker]
             message = worker.receive(0)
             if message == READY:
+                since = time.monotonic()
                 for other in others:
                     other.signal(signal.SIGSTOP)
-                worker.pipe.send(READY)
+                worker.pipe.send(pauses)
                 message = worker.receive(time_left())
                 for other in others:
                     other.signal(signal.SIGCONT)
+                pauses.append((since, time.monotonic()))
             worker.end()
             workers = others
             print(
                 f"[{time.monotonic() - start:.0f} s] {worker.name}: {worker.job}", file=sys.stderr
             )
-            yield worker.name, message
+            yield worker.name, worker.job, message
     finally:
         for worker in workers:
             worker.end()
-
-
-def format_line(name: str, cells: list[str]) -> str:
-    return name.ljust(14) + "".join(cell.rjust(13) for cell in cells)
-
-
-def format_row(name: str, row: Row) -> str:
-    def figure(key: str, form: str = ".2f") -> str:
-        return format(row[key], form) if key in row else "-"
-
-    def ratio(key: str) -> str:
-        return (
-            f"{row[key] / row['optimized_ms']:.2f}x" if {key, "optimized_ms"} <= set(row) else "-"
-        )
-
-    cells = [figure("original_ms"), figure("optimized_ms"), ratio("original_ms")]
-    cells += [figure("tf32_ms"), ratio("tf32_ms"), figure("compiled_ms"), ratio("compiled_ms")]
-    cells += [figure("relative_error", ".1e"), figure("tf32_relative_error", ".1e")]
-    return format_line(name, cells) + "".join(f"  {key}: {row[key]}" for key in failures(row))
-
-
-def failures(row: Row) -> list[str]:
-    return [key for key in row if key.endswith("_failure")]
 
 
 def parse_options() -> argparse.Namespace:
@@ -153,7 +146,17 @@ def parse_options() -> argparse.Namespace:
     )
     add("--device", help="by default CUDA, where there is one")
     add("--small", action="store_true", help="one layer and a small batch, to try it on a CPU")
-    add("--no-compile", action="store_true", help="leave torch.compile out")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    mode.add_argument(
+        "--backend",
+        nargs="*",
+        choices=list(CASES),
+        metavar="CASE",
+        help="time our torch.compile backend beside the plain one, with compile times from empty "
+        f"caches. By default in all of: inference; training ({', '.join(CASES['training'])}); and "
+        f"package, which is AOTInductor's in the driver ({', '.join(CASES['package'])})",
+    )
     cores = len(os.sched_getaffinity(0))
     add(
         "--jobs",
@@ -169,6 +172,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
+    if not plan(options):
+        parser.error("none of these models has one of these cases")
     return options
 
 
@@ -177,25 +182,30 @@ def main() -> int:
     for number in signal.SIGTERM, signal.SIGHUP:  # Leaves no worker behind.
         signal.signal(number, lambda *_: sys.exit(1))
     # Inductor would start a compiler for every core, in every worker.
-    threads = max(1, len(os.sched_getaffinity(0)) // min(options.jobs, len(options.models)))
+    threads = max(1, len(os.sched_getaffinity(0)) // min(options.jobs, len(plan(options))))
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(threads))
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
     rows: dict[str, Row] = {name: {} for name in options.models}
-    with tempfile.TemporaryDirectory() as scratch:
-        options.keep = options.keep or Path(scratch)
+    with tempfile.TemporaryDirectory() as options.scratch:
+        options.keep = options.keep or Path(options.scratch)
         options.keep.mkdir(parents=True, exist_ok=True)
-        print(format_line("so far", COLUMNS), file=sys.stderr, flush=True)
+        shown = None
         with contextlib.closing(results(options)) as finished:
-            for name, figures in finished:
+            for name, job, figures in finished:
                 rows[name] |= figures
-                print(format_row(name, rows[name]), file=sys.stderr, flush=True)
+                table = TABLES.get(job, TABLES["torchscript"])
+                if table is not shown:
+                    print(heading("so far", shown := table), file=sys.stderr)
+                print(format_row(name, rows[name], table), file=sys.stderr, flush=True)
                 if options.json:
                     options.json.write_text(json.dumps(rows, indent=2) + "\n")
 
-    print(format_line("model", COLUMNS))
-    for name, row in rows.items():
-        print(format_row(name, row))
+    for title, table in TABLES.items():
+        if names := [name for name, job in plan(options) if job == title]:
+            print(heading(title if title in CASES else "model", table))
+            for name in names:
+                print(format_row(name, rows[name], table))
     return int(any(failures(row) for row in rows.values()))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ..measure import relative_error
 from . import saved, zoo
@@ -14,14 +15,32 @@ from . import saved, zoo
 # The TorchScript executor profiles a first call and optimizes the second.
 WARMUP = 4
 
+WaitForTurn = Callable[[], list[tuple[float, float]]]
+"""Returns once the other workers are suspended, with the spans of time for which this one was."""
 
-def _build(name: str, options: argparse.Namespace) -> zoo.Example:
+
+def build(name: str, options: argparse.Namespace) -> zoo.Example:
     torch.set_grad_enabled(False)
     torch.set_float32_matmul_precision("highest")
     torch.manual_seed(0)
     with torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu")):
         model, inputs = zoo.build(name, options.small)
+    if saved.differentiates(inputs):
+        torch.set_grad_enabled(True)
     return model.eval(), inputs
+
+
+def describe(inputs: saved.Inputs) -> dict[str, Any]:
+    return {
+        "device": torch.cuda.get_device_name(inputs[0].device) if inputs[0].is_cuda else "cpu",
+        "torch": torch.__version__,
+        "inputs": [list(x.shape) for x in inputs],
+    }
+
+
+def worst_error(result: Any, expected: Any) -> float:
+    """Of a tensor, or of a tuple of them."""
+    return max(map(relative_error, tree_leaves(result), tree_leaves(expected)))
 
 
 def _with_tf32(model: Callable) -> Callable:
@@ -35,8 +54,8 @@ def _with_tf32(model: Callable) -> Callable:
     return call
 
 
-def _median_ms(
-    models: list[Callable], inputs: saved.Inputs, rounds: int, wait_for_turn: Callable[[], None]
+def median_ms(
+    models: list[Callable], inputs: saved.Inputs, rounds: int, wait_for_turn: Callable[[], object]
 ) -> list[float]:
     """Wall-clock time from an idle device to an idle device. The models take turns."""
 
@@ -57,31 +76,26 @@ def _median_ms(
 
 
 def torchscript(
-    name: str, options: argparse.Namespace, wait_for_turn: Callable[[], None]
+    name: str, options: argparse.Namespace, wait_for_turn: WaitForTurn
 ) -> dict[str, Any]:
-    model, inputs = _build(name, options)
+    model, inputs = build(name, options)
     pair = saved.optimize(model, inputs, options.keep / name)
     in_tf32 = _with_tf32(pair.original)
-    before, after, tf32_ms = _median_ms(
+    before, after, tf32_ms = median_ms(
         [pair.original, pair.optimized, in_tf32], inputs, options.iters, wait_for_turn
     )
     expected = pair.original(*inputs)
-    return {
-        "device": torch.cuda.get_device_name(inputs[0].device) if inputs[0].is_cuda else "cpu",
-        "torch": torch.__version__,
-        "inputs": [list(x.shape) for x in inputs],
+    return describe(inputs) | {
         "original_ms": before,
         "optimized_ms": after,
         "tf32_ms": tf32_ms,
-        "relative_error": relative_error(pair.optimized(*inputs), expected),
-        "tf32_relative_error": relative_error(in_tf32(*inputs), expected),
+        "relative_error": worst_error(pair.optimized(*inputs), expected),
+        "tf32_relative_error": worst_error(in_tf32(*inputs), expected),
         "rewrites": pair.report["rewrites"],
     }
 
 
-def compiled(
-    name: str, options: argparse.Namespace, wait_for_turn: Callable[[], None]
-) -> dict[str, Any]:
-    model, inputs = _build(name, options)
-    (compiled_ms,) = _median_ms([torch.compile(model)], inputs, options.iters, wait_for_turn)
+def compiled(name: str, options: argparse.Namespace, wait_for_turn: WaitForTurn) -> dict[str, Any]:
+    model, inputs = build(name, options)
+    (compiled_ms,) = median_ms([torch.compile(model)], inputs, options.iters, wait_for_turn)
     return {"compiled_ms": compiled_ms}

@@ -15,7 +15,7 @@ run_module() {
       "torch==$torch" 'transformers>=5,<6' timm >&2
   fi
   build hotops_driver
-  export PYTHONPATH=$PWD/scripts:$PWD/graphs/examples${PYTHONPATH:+:$PYTHONPATH}
+  export PYTHONPATH=$PWD/scripts:$PWD/graphs/examples:$PWD/registration/python${PYTHONPATH:+:$PYTHONPATH}
   cd "$caller_directory" || exit
   exec "$PYTHON" -m "benchmarks.models.$1" "${@:2}"
 }

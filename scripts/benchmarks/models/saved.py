@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 # Newer releases of torch no longer export these from torch.jit.
+from torch.jit._script import script
 from torch.jit._serialization import load
 from torch.jit._trace import trace
 
@@ -36,13 +37,21 @@ class Optimized:
     report: dict[str, Any]
 
 
+def differentiates(inputs: Inputs) -> bool:
+    """Whether the model that takes these calls `autograd.grad` in its `forward`."""
+    return any(x.requires_grad for x in inputs)
+
+
 def optimize(model: torch.nn.Module, inputs: Inputs, stem: Path, *arguments: str) -> Optimized:
     """Writes STEM.pt and STEM-optimized.pt. A trace holds its device, so they run only there."""
     build = Path(os.environ["HOTOPS_BUILD_DIR"])
     original, optimized = f"{stem}.pt", f"{stem}-optimized.pt"
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        trace(model.eval(), inputs, check_trace=False).save(original)
+        if differentiates(inputs):  # Tracing would miss a backward pass on another thread.
+            script(model.eval()).save(original)
+        else:
+            trace(model.eval(), inputs, check_trace=False).save(original)
         command = [
             build / "bin/hotops",
             "optimize",

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from .force_field import ForceField, atoms_in_a_box
 from .saved import FirstOutput, Inputs
 
 Example = tuple[torch.nn.Module, Inputs]
@@ -169,3 +170,8 @@ def pipeline(variant: Variant) -> Example:
     batch, length = variant.batch(16), 128 if variant.small else 1024
     x, weight = torch.randn(batch, length, 2048), torch.randn(2048, 768) / 2048**0.5
     return StockPipeline(), (x, weight, torch.rand(batch, length, 768) < 0.5)
+
+
+def forcefield(variant: Variant) -> Example:
+    model = ForceField(variant.layers(3)).requires_grad_(False)
+    return model, atoms_in_a_box(64 if variant.small else 4096, neighbours=32)
