@@ -48,8 +48,8 @@ class _Backend:
 
 backend = _Backend()
 
-# An installed package declares this entry point. A checkout hands it to Dynamo, which takes a second
-# to import. `register_backend` would not do: Dynamo registers an entry point's name after loading it.
+# An installed package declares this entry point. A checkout hands it to Dynamo, which takes a
+# second to import. `register_backend` would clash with Dynamo's own call, once it has loaded this.
 _ENTRY = EntryPoint("hotops", f"{__name__}:backend", "torch_dynamo_backends")
 if not entry_points(group=_ENTRY.group, name=_ENTRY.name):
     from torch._dynamo.backends import registry

@@ -4,6 +4,7 @@ import copy
 import itertools
 import sys
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -15,6 +16,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
 import hotops
+from compiling import operators_run, without_code_generation
 from families import FAMILIES
 from records import loss
 
@@ -45,6 +47,31 @@ def check_training(mesh):
     assert_close(train(split, batches), expected)
 
 
+def check_compiled_training(mesh):
+    stock = nn.Sequential(nn.Linear(6, 8), nn.SiLU(), nn.Linear(8, 6))
+    batches = torch.randn(2, 4, 5, 6)
+    own_half = batches.chunk(2, dim=1)[mesh.get_rank()]
+    ddp, fsdp, split = (copy.deepcopy(stock) for _ in range(3))
+    expected = train(stock, batches)
+
+    # Buckets this small make Dynamo cut the graph, and call the backend for each piece.
+    ddp = nn.parallel.DistributedDataParallel(ddp, bucket_cap_mb=1e-4)
+    fsdp.compile(backend="hotops")
+    parallelize_module(split, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    for model, given in [
+        (torch.compile(ddp, backend="hotops"), own_half),
+        (fully_shard(nn.Sequential(fsdp), mesh=mesh), own_half),
+        (torch.compile(split, backend="hotops"), batches),
+    ]:
+        with pytest.MonkeyPatch.context() as patch:
+            without_code_generation(patch)
+            assert_close(train(model, given), expected)
+            with operators_run() as (every, own):
+                train(model, given[:1])
+        assert every["hotops::linear"] + every["hotops::matmul"] == 5
+        assert not own["aten::mm"] + own["aten::addmm"]
+
+
 def check_every_placement(mesh, call):
     inputs = call.inputs(grad=True)
     result = call.stock(*inputs)
@@ -67,6 +94,7 @@ def main(rank, store):
 
     torch.manual_seed(0)
     check_training(mesh)
+    check_compiled_training(mesh)
     for family in FAMILIES:
         family.check_shards(split)
         for call in family.sharded:

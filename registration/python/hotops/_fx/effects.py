@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import torch
+from torch import DispatchKey
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
@@ -46,7 +47,7 @@ def _may_alias(node: Node) -> list[Node]:
         given = arguments(node)
         return _tensors_in([given[x.name] for x in schema.arguments if x.alias_info])
     is_new = name in _NEW_RESULTS or name.startswith("hotops.")
-    is_composite = node.target.has_kernel_for_dispatch_key("CompositeImplicitAutograd")
+    is_composite = node.target.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd)
     is_unsure = (is_composite and not is_new) or "unsafe_" in name
     return _tensors_in(node.all_input_nodes) if is_unsure else []
 

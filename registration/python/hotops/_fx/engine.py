@@ -1,7 +1,7 @@
 """Applies rules to a graph of ATen operators.
 
-A rule finds steps and says what stands for them. All else is decided here: whether the steps can run
-as one and where, and that the result has the dtype, shape and, if that can be seen, strides it had.
+A rule finds steps and says what stands for them. All else is decided here: whether the steps can
+run as one, and where. A result keeps its dtype and shape, and its strides if they can be seen.
 """
 
 import enum
@@ -15,10 +15,11 @@ from torch._inductor.pattern_matcher import Match
 from torch.fx import Graph, GraphModule, Node
 
 from .effects import Effects, written_by
-from .nodes import CASTS, arguments, is_plain, name_of, readers, same_kind, same_strides, value
+from .nodes import arguments, is_plain, name_of, readers, same_kind, same_strides, value
 from .patterns import Pattern
 from .recorder import Recorder, UnrecordableError, on_examples
 from .strides import consequences, laid_out_as
+from .tidy import tidy
 
 FP32 = (torch.float32,)
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -101,20 +102,6 @@ def same_call(
     return find
 
 
-def _returns_its_argument(node: Node) -> bool:
-    """As a cast does that has nothing to cast, and a dropout that is off."""
-    name = name_of(node)
-    if name == "dropout":
-        return arguments(node)["train"] is False or arguments(node)["p"] == 0
-    if name not in CASTS or name == "_to_copy":
-        return False
-    given, before = arguments(node), value(node.args[0])
-    copies = any(given.get(option) for option in ("copy", "memory_format", "pin_memory"))
-    return (
-        not copies and is_plain(before) and is_plain(value(node)) and same_kind(before, value(node))
-    )
-
-
 def _describe(rule: Rule, node: Node) -> Rewrite:
     modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
@@ -138,11 +125,8 @@ class Rewriter:
                 part.recompile()
 
     def rewrite(self, graph: Graph) -> None:
-        for node in graph.nodes:
-            if _returns_its_argument(node) and all(user.op != "output" for user in node.users):
-                node.replace_all_uses_with(node.args[0])
-                graph.erase_node(node)
         self.effects = Effects(graph)
+        tidy(graph, self.effects)
         for rule in self.rules:
             for node in graph.nodes:
                 if len(self.made) == self.limit:
@@ -192,7 +176,7 @@ class Rewriter:
         except UnrecordableError:
             replacements = None
         inputs = (x for node in recorder.added for x in node.all_input_nodes)
-        if replacements is None or not all(x < place for x in inputs):
+        if replacements is None or not all(x < place and x not in fusion.steps for x in inputs):
             recorder.undo()
             return False
 
@@ -209,9 +193,10 @@ class Rewriter:
     def _place_of(self, rule: Rule, fusion: Fusion) -> Node | None:
         """The node before which the steps can run as one, if they can."""
         inside, effects = {*fusion.steps, *fusion.shared}, self.effects
+        going = {x for x in inside if x in fusion.steps or inside.issuperset(readers(x))}
         place = fusion.results[0]
         for step in fusion.steps:
-            outside = [user for user in readers(step) if user not in inside and _is_live(user)]
+            outside = [user for user in readers(step) if user not in going and _is_live(user)]
             if outside and step not in fusion.results:
                 return None
             if written_by(step) and effects.is_seen_after(step):
@@ -254,7 +239,7 @@ class Rewriter:
         return replacements
 
     def _relaid(self, node: Node, example: Any, skipped: list[Node]) -> dict[Node, Any] | None:
-        """Other strides can make a `reshape` a view where it was a copy, which a write would show."""
+        """Other strides can turn a `reshape` from a copy into a view, which a write would show."""
         changed = consequences(node, example, skipped)
         later = (x for x in changed or () if x is not node)
         return None if any(self.effects.is_written(x, x, None, ()) for x in later) else changed
@@ -266,7 +251,7 @@ def _is_live(node: Node) -> bool:
 
 def _erase_unused(nodes: Iterable[Node]) -> None:
     for node in sorted(nodes, reverse=True):
-        if not any(map(_is_live, readers(node))):
+        if node.op != "placeholder" and not any(map(_is_live, readers(node))):
             for user in list(node.users):
                 node.graph.erase_node(user)
             node.graph.erase_node(node)

@@ -22,8 +22,8 @@ _NAMES = set(
     erf expand flatten flip float full full_like gelu getitem iadd imul invert itruediv linear
     logical_not masked_fill masked_fill_ matmul mm mul mul_ multi_head_attention_forward new_zeros
     permute pow relu relu_ repeat_interleave reshape reshape_as scaled_dot_product_attention sigmoid
-    silu softmax split squeeze swapaxes t tanh tensordot to transpose truediv type_as unbind unflatten
-    unsqueeze view view_as where zeros zeros_like
+    silu softmax split squeeze swapaxes t tanh tensordot to transpose truediv type_as unbind
+    unflatten unsqueeze view view_as where zeros zeros_like
     _native_multi_head_attention _transformer_encoder_layer_fwd
     """.split()  # noqa: SIM905
 )

@@ -15,13 +15,18 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-Size = int | torch.SymInt
+Size = Any  # An `int` or a `SymInt`, whose arithmetic type checkers do not follow.
 
 _COPIES = {"clone", "contiguous"}
 _RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
 _RESHAPES |= {"view_as", "reshape_as", "alias"}
 _FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
 CASTS = ("to", "_to_copy", "type_as")
+_CARRIERS = {*CASTS, "alias", "clone", "detach", "lift_fresh_copy"}
+
+LITERAL = (
+    "hotops_literal"  # A key of `meta`: the number of an input that is `torch.tensor(number)`.
+)
 
 
 def value(argument: Any) -> Any:
@@ -32,7 +37,7 @@ def value(argument: Any) -> Any:
 
 
 def is_plain(example: Any) -> bool:
-    """Whether this stands for a dense tensor, of no subclass and under no `torch.func` transform."""
+    """Whether this stands for a dense tensor of no subclass, outside `torch.func` transforms."""
     return type(example) is FakeTensor and example.layout == torch.strided and not example.is_nested
 
 
@@ -125,11 +130,17 @@ def constant(argument: Any) -> tuple[float, list[Node]] | None:
     """The one real number that an argument holds throughout, and the nodes that make it."""
     if not isinstance(argument, Node):
         return (argument, []) if isinstance(argument, int | float) else None
-    name, example = name_of(argument), value(argument)
+    name = name_of(argument)
     if name in ("zeros", "zeros_like", "new_zeros"):
-        return 0, [argument]
-    if name not in (*_FILLS, *CASTS) or example.dtype not in (torch.float32, torch.float64):
-        known = constant(arguments(argument)[_FILLS[name]]) if name in _FILLS else None
-        return (0, [argument]) if known and known[0] == 0 else None
-    known = constant(arguments(argument)[_FILLS[name]] if name in _FILLS else argument.args[0])
-    return known and (known[0], [argument, *known[1]])
+        source: Any = 0
+    elif name in _FILLS:
+        source = arguments(argument)[_FILLS[name]]
+    elif name in _CARRIERS or (argument.target is torch.tensor and argument.args):
+        source = argument.args[0]
+    else:
+        source = argument.meta.get(LITERAL)
+    known = constant(source)
+    # Any other dtype may round it.
+    if not known or (known[0] != 0 and value(argument).dtype not in (torch.float32, torch.float64)):
+        return None
+    return known[0], [argument, *known[1]]

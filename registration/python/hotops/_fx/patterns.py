@@ -43,7 +43,7 @@ class _Custom(PatternExpr):
 
 
 def _take(match: Match, pattern: Any, argument: Any) -> bool:
-    """Adds what `pattern` finds in `argument` to the match. Anything but a pattern must be equal."""
+    """Adds what `pattern` finds in `argument` to the match. A plain value must equal it."""
     if isinstance(pattern, list):
         return isinstance(argument, list | tuple) and _take_all(match, pattern, argument)
     if not isinstance(pattern, PatternExpr):

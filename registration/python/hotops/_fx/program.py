@@ -1,48 +1,79 @@
 """Rewrites a copy of an `ExportedProgram`."""
 
+import contextlib
 import copy
 import dataclasses
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from .engine import Rewrite, Rewriter, Target
-from .nodes import LITERAL
+from .nodes import LITERAL, name_of
 from .rules import rules_of
 
 
-def _names_in_signatures(program: ExportedProgram) -> set[str]:
-    arguments = [spec.arg for spec in program.graph_signature.output_specs]
-    for entry in program.module_call_graph:
-        if entry.signature:
-            arguments += [*entry.signature.inputs, *entry.signature.outputs]
-    return {argument.name for argument in arguments}
-
-
-def _hold(graph: Graph, names: set[str]) -> Node:
-    """A second output, which keeps the nodes of these names from being fused away."""
-    return graph.output({node.name: node for node in graph.nodes if node.name in names})
-
-
-def _release(holder: Node) -> None:
-    """Gives each name to the node that has taken its place."""
+@contextlib.contextmanager
+def _keeping_names(program: ExportedProgram, graph: Graph) -> Iterator[None]:
+    """Signatures name nodes. Those are not fused away, and what replaces one takes its name."""
+    inner = {
+        argument.name
+        for entry in program.module_call_graph
+        if entry.signature
+        for argument in (*entry.signature.inputs, *entry.signature.outputs)
+    }
+    names = inner | {spec.arg.name for spec in program.graph_signature.output_specs}
+    holder = graph.output({node.name: node for node in graph.nodes if node.name in names})
+    yield
     for name, node in holder.args[0].items():  # type: ignore[union-attr]
+        # Decomposition would lose track of one of a composite's results.
+        if node.name != name and name in inner and name_of(node) == "getitem":
+            with graph.inserting_after(node):
+                item, node = node, graph.call_function(torch.ops.aten.alias.default, (node,))
+            item.replace_all_uses_with(node, lambda user, alias=node: user is not alias)
+            node.meta = dict(item.meta)
         node.name = name
-    holder.graph.erase_node(holder)
+    graph.erase_node(holder)
 
 
-def _literals(program: ExportedProgram, graph: Graph) -> dict[Node, float]:
+def _boundary() -> None:
+    """Nothing fuses across a call of this, since it could do anything."""
+
+
+@contextlib.contextmanager
+def _keeping_modules_apart(program: ExportedProgram, graph: Graph) -> Iterator[None]:
+    """A module whose call signature is preserved can be swapped for another after `unflatten`."""
+    preserved = {entry.fqn for entry in program.module_call_graph if entry.signature}
+
+    def scope(node: Node) -> set[str]:
+        stack = node.meta.get("nn_module_stack", {})
+        return {call for call, (path, _) in stack.items() if path and path in preserved}
+
+    boundaries = []
+    for before, after in itertools.pairwise(list(graph.nodes)):
+        if scope(before) != scope(after):
+            with graph.inserting_before(after):
+                boundaries.append(graph.call_function(_boundary))
+    yield
+    for node in boundaries:
+        graph.erase_node(node)
+
+
+@contextlib.contextmanager
+def _knowing_literals(program: ExportedProgram, graph: Graph) -> Iterator[None]:
     """Export makes an input of each `torch.tensor(number)` in the code."""
     targets = program.graph_signature.inputs_to_lifted_tensor_constants
-    literals = {}
-    for node in graph.find_nodes(op="placeholder"):
+    inputs = graph.find_nodes(op="placeholder")
+    for node in inputs:
         if "lifted_tensor" in targets.get(node.name, ""):
             tensor = program.constants[targets[node.name]]
             if type(tensor) is torch.Tensor and tensor.dim() == 0 and not tensor.is_meta:
-                literals[node] = tensor.item()
-    return literals
+                node.meta[LITERAL] = tensor.item()
+    yield
+    for node in inputs:
+        node.meta.pop(LITERAL, None)
 
 
 def rewrite_program(
@@ -64,14 +95,12 @@ def rewrite_program(
     module = copy.deepcopy(program.graph_module)
     for node, original in zip(module.graph.nodes, program.graph.nodes, strict=True):
         node.name = original.name  # Copying renames those that are called as a built-in is.
-    holder = _hold(module.graph, _names_in_signatures(program))
-    literals = _literals(program, module.graph)
-    for node, number in literals.items():
-        node.meta[LITERAL] = number
-    rewriter.rewrite_module(module)
-    for node in literals:
-        del node.meta[LITERAL]
-    _release(holder)
+    with (
+        _keeping_names(program, module.graph),
+        _keeping_modules_apart(program, module.graph),
+        _knowing_literals(program, module.graph),
+    ):
+        rewriter.rewrite_module(module)
     module.recompile()
 
     result = copy.copy(program)

@@ -34,42 +34,45 @@ def _rule(name: str, find: Finder, saves_more: bool = False) -> Rule:
     return Rule("linear", name, find, FP32, with_inductor=True, saves_more=saves_more)
 
 
-def _is_matrix_of(matrix: Node, b: Node, a: Node) -> bool:
-    """Whether `b` has the shape of `matrix`, once for each matrix of `a`."""
-    return same_sizes(value(b).shape, [*value(a).shape[:-2], *value(matrix).shape])
+def _unrepeated(b: Any, a: Node) -> list[Any]:
+    """`b`, back to the one matrix that it repeats for each of those of `a`, if it does that.
+
+    Decomposition repeats a weight for a batch that it cannot fold.
+    """
+    chain: list[Any] = reshapes_before(b)
+    matrix = chain[-1].args[0] if name_of(chain[-1]) == "expand" else None
+    if matrix is None or value(matrix).dim() != 2:
+        return [b]
+    is_repeated = same_sizes(value(b).shape, [*value(a).shape[:-2], *value(matrix).shape])
+    return [*chain, matrix] if is_repeated else [b]
 
 
 def _product(*names: str) -> Finder:
-    """A stock product. With a matrix that is a transposed weight or a bias, it is a `linear`."""
+    """A stock product. With a matrix that is a transposed weight, or a bias, it is a `linear`."""
 
-    def find(node: Node, rewriter: Rewriter) -> Fusion | None:
-        if name_of(node) not in names or node.target._schema.is_mutable:  # type: ignore[union-attr]
+    def find(node: Any, rewriter: Rewriter) -> Fusion | None:
+        name = name_of(node)
+        if name not in names or node.target._schema.is_mutable:
             return None
         given = arguments(node)
-        if given.pop("alpha", 1) != 1 or given.pop("beta", 1) != 1:
+        if given.pop("alpha", 1) != 1 or given.pop("beta", 1) != 1 or "out_dtype" in given:
             return None
-        a, b, bias = [*given.values(), None][:3]
-        if name_of(node) == "addmm":
-            bias, a, b = a, b, bias
-        if not all(x is None or isinstance(x, Node) for x in (a, b, bias)):
-            return None
+        operands: list[Any] = [*given.values(), None]
+        a, b, bias = (*operands[1:3], operands[0]) if name == "addmm" else operands[:3]
         # Inductor makes element-wise code of these, and fuses it with what is around.
-        if rewriter.uses_inductor and any(
-            equal(n, 1) for x in (a, node) for n in value(x).shape[-1:]
-        ):
+        widths = [*value(a).shape[-1:], *value(node).shape[-1:]]
+        if rewriter.uses_inductor and any(equal(width, 1) for width in widths):
             return None
-        if name_of(node) == "linear":
+        if name == "linear":
             return Fusion([node], [node], [], lambda use: ops.linear(*use([a, b, bias])))
-        # Decomposition repeats a weight for each item of a batch that it cannot fold.
-        chain = reshapes_before(b)
-        is_repeated = name_of(chain[-1]) == "expand" and value(chain[-1].args[0]).dim() == 2
-        views = chain if is_repeated and _is_matrix_of(chain[-1].args[0], b, a) else []
-        b = views[-1].args[0] if views else b
+        *views, b = _unrepeated(b, a)
         if value(b).dim() == 2 and swaps_last_dims(b):
-            views = [*views, b]
+            views.append(b)
             return Fusion([node], [node], views, lambda use: ops.linear(*use([a, b.args[0], bias])))
         if bias is not None:
-            return Fusion([node], [node], [], lambda use: ops.linear(use(a), use(b).t(), use(bias)))
+            return Fusion(
+                [node], [node], views, lambda use: ops.linear(use(a), use(b).t(), use(bias))
+            )
         return Fusion([node], [node], views, lambda use: ops.matmul(*use([a, b])))
 
     return find
@@ -133,9 +136,9 @@ def _again(
     return function(a, matrix, bias, activation=activation)
 
 
-def _with_bias(product: Tensor, bias: Tensor, **operands: Tensor) -> Tensor | None:
+def _with_bias(product: Tensor, bias: Tensor, **operands: Any) -> Tensor | None:
     is_row = bias.dim() == 1 and bias.dtype == product.dtype
-    has_columns = operands.get("b", operands.get("weight")).dim() > 1  # type: ignore[union-attr]
+    has_columns = operands["b" if "b" in operands else "weight"].dim() > 1
     if is_row and has_columns and equal(len(bias), product.shape[-1]):
         return _again(bias=bias, **operands)
     return None

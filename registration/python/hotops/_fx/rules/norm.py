@@ -90,6 +90,9 @@ def _with_sum(term: Pattern) -> Finder:
             and any(user not in match.nodes for user in readers(step))
         ]
 
+        if len(kept) > 1:
+            return None
+
         def build(use: Recorder) -> list[Tensor] | None:
             layer = use(found)
             x = rows_of(**layer) if "product" in layer else layer["x"]

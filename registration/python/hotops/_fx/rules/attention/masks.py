@@ -94,7 +94,7 @@ class Folded:
         if not self._has_terms and not self._finite_fills:
             kept = [x if step.kind == "keep" else x.logical_not() for step, x in pairs]
             return functools.reduce(torch.logical_and, kept)
-        mask = None
+        mask: Any = None
         for step, x in pairs:
             if step.kind == "add":
                 term = x if x.dtype == query.dtype else x.to(query.dtype)
@@ -107,7 +107,7 @@ class Folded:
         return self._deepened(mask)
 
     def _deepened(self, mask: Any) -> Tensor:
-        """Lowers the fills until they absorb any score, and keeps which of them a row attends to."""
+        """Lowers the fills until they absorb any score, and keeps those that a row attends to."""
         highest = max(self._finite_fills, default=-math.inf)
         if highest <= _ABSORBING_FILL:
             return mask
