@@ -92,6 +92,5 @@ class Forces(nn.Module):
         self.energy = nn.Sequential(*layers)
 
     def forward(self, positions):
-        positions = positions.detach().requires_grad_()
         energy = self.energy(positions).sum()
-        return energy.detach(), torch.autograd.grad(energy, positions)[0]
+        return energy, torch.autograd.grad(energy, positions, create_graph=self.training)[0]

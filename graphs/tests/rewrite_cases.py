@@ -135,7 +135,7 @@ def weights_returned(q, k, v):
 
 def key_overwritten(q, k, v):
     k = k * 1.5
-    scores = q.detach() @ k.mT
+    scores = q @ k.mT
     k.add_(1)
     return attend(scores, v), k
 
@@ -204,7 +204,7 @@ ATTENTION = {
     "result viewed": attention(result_viewed),
     "fused layer": Case(fused_layer, runs="multi_head_attention", has_gradients=False),
     "weights returned": no_attention(weights_returned),
-    "key overwritten": no_attention(key_overwritten),
+    "key overwritten": Case(key_overwritten, never="attention", has_gradients=False),
     "softmax along queries": no_attention(lambda q, k, v: (q @ k.mT).softmax(-2) @ v),
     "fill of -10": no_attention(
         lambda q, k, v, keep: attend((q @ k.mT).masked_fill(keep, -10.0), v)
@@ -307,7 +307,7 @@ def product_returned(x, w):
 
 def weight_overwritten(x, w):
     weight = w * 2
-    product = F.linear(x.detach(), weight)
+    product = F.linear(x, weight)
     weight.add_(1)
     return F.gelu(product), weight
 
@@ -339,7 +339,7 @@ LINEAR = {
     ),
     "two layers": linear(lambda x, w, w2: F.linear(x, w) * F.linear(x, w2), "", runs="linears"),
     "product returned": Case(product_returned, stays="relu"),
-    "weight overwritten": Case(weight_overwritten, stays="gelu"),
+    "weight overwritten": Case(weight_overwritten, stays="gelu", has_gradients=False),
     "another constant": Case(lambda x, w: gelu_erf(F.linear(x, w), 1.5), stays="erf"),
     "scaled addmm": Case(lambda rows, w, b: torch.addmm(b, rows, w, alpha=2), stays="addmm"),
     "scaled residual": Case(lambda x, w: x.add(F.linear(x, w), alpha=2), never="linear_add"),

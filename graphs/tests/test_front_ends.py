@@ -66,10 +66,9 @@ def test_torchscript(hotops, name, device):
 @each_case
 def test_export(name, is_decomposed, device):
     case, program = CASES[name], exported(name, device)
-    program = program.run_decompositions() if is_decomposed else program
-    fast = optimize(program)
+    fast = optimize(program.run_decompositions() if is_decomposed else program)
     assert optimize(fast).graph_module.code == fast.graph_module.code
-    counts = check_results(case, program.module(), fast.module(), case.inputs(device, *OTHER))
+    counts = check_results(case, case.model(device), fast.module(), case.inputs(device, *OTHER))
     # Decomposition also undoes writes, and with them what stood in the way.
     if not (is_decomposed and "overwritten" in name):
         check_operators(case, *counts)

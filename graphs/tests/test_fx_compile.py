@@ -209,13 +209,20 @@ def test_products_in_tf32_are_left_to_inductor(monkeypatch):
 
 @pytest.mark.usefixtures("quickly")
 def test_a_model_that_differentiates_gets_our_products_both_ways():
-    model, x = Forces(), torch.randn(5, 3)
+    model, x = Forces().eval(), torch.randn(5, 3, requires_grad=True)
     fast = compiled(model, fullgraph=False)
     assert_close(fast(x), model(x))
     with operators_run() as counts:
         fast(x)
     ours, stock = products_in(counts)
     assert (ours >= 6, stock) == (True, 0)
+
+
+@pytest.mark.usefixtures("quickly")
+@torch._dynamo.config.patch(trace_autograd_ops=True)
+def test_such_a_model_can_be_trained_on_its_forces():
+    ours, stock = products_in(run_both(Forces(), torch.randn(5, 3)))
+    assert (ours > 9, stock) == (True, 0)
 
 
 @pytest.mark.usefixtures("quickly")

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import Dim, export
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -163,9 +164,8 @@ def test_sizes_may_depend_on_the_data():
 
 
 def test_a_model_that_differentiates_gets_our_products_both_ways():
-    model, x = Forces(), torch.randn(5, 3)
-    traced = torch.fx.experimental.proxy_tensor.make_fx(model)(x)
-    calls = calls_in(fast := optimize(export(traced, (x,))))
+    model, x = Forces().eval(), torch.randn(5, 3, requires_grad=True)
+    calls = calls_in(fast := optimize(export(make_fx(model)(x), (x.detach(),))))
     assert calls["hotops.linear"] + calls["hotops.matmul"] == 6
     assert not calls.keys() & {"aten.mm", "aten.addmm"}
     assert_close(fast.module()(x), model(x))

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
 import hotops
-from compiling import operators_run, without_code_generation
+from compiling import Function, operators_run, without_code_generation
 from families import FAMILIES
 from records import loss
 
@@ -48,7 +48,7 @@ def check_training(mesh):
 
 
 def check_compiled_training(mesh):
-    stock = nn.Sequential(nn.Linear(6, 8), nn.SiLU(), nn.Linear(8, 6))
+    stock = Function(nn.Sequential(nn.Linear(6, 8), nn.SiLU(), nn.Linear(8, 6)))
     batches = torch.randn(2, 4, 5, 6)
     own_half = batches.chunk(2, dim=1)[mesh.get_rank()]
     ddp, fsdp, split = (copy.deepcopy(stock) for _ in range(3))
@@ -57,7 +57,7 @@ def check_compiled_training(mesh):
     # Buckets this small make Dynamo cut the graph, and call the backend for each piece.
     ddp = nn.parallel.DistributedDataParallel(ddp, bucket_cap_mb=1e-4)
     fsdp.compile(backend="hotops")
-    parallelize_module(split, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    parallelize_module(split.function, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
     for model, given in [
         (torch.compile(ddp, backend="hotops"), own_half),
         (fully_shard(nn.Sequential(fsdp), mesh=mesh), own_half),
@@ -65,10 +65,11 @@ def check_compiled_training(mesh):
     ]:
         with pytest.MonkeyPatch.context() as patch:
             without_code_generation(patch)
+            patch.setattr(dist, "_DEFAULT_FIRST_BUCKET_BYTES", 100)
             assert_close(train(model, given), expected)
             with operators_run() as (every, own):
                 train(model, given[:1])
-        assert every["hotops::linear"] + every["hotops::matmul"] == 5
+        assert every["hotops::linear"] + every["hotops::matmul"] == 5, model
         assert not own["aten::mm"] + own["aten::addmm"]
 
 

@@ -15,7 +15,7 @@ from torch._inductor.pattern_matcher import Match
 from torch.fx import Graph, GraphModule, Node
 
 from .effects import Effects, written_by
-from .nodes import arguments, is_plain, name_of, readers, same_kind, same_strides, value
+from .nodes import arguments, is_plain, name_of, readers, same_kind, same_strides, set_value, value
 from .patterns import Pattern
 from .recorder import Recorder, UnrecordableError, on_examples
 from .strides import consequences, laid_out_as
@@ -31,6 +31,14 @@ class Target(enum.Enum):
     EAGER = enum.auto()  # PyTorch, call by call, with or without gradients.
     COMPILE = enum.auto()  # Inductor, with the gradients that the example values want.
     PACKAGE = enum.auto()  # Inductor, with no gradients but those that are in the graph.
+
+
+class WithInductor(enum.Enum):
+    """When a rule beats what Inductor makes of the steps, which fuses element-wise work itself."""
+
+    NEVER = enum.auto()
+    WITHOUT_GRADIENTS = enum.auto()  # Autograd would take the fused operator apart again.
+    ALWAYS = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -62,8 +70,7 @@ class Rule:
     name: str
     find: Finder
     dtypes: Collection[torch.dtype] | None  # Those of a result that gains; None for any.
-    # Whether it beats what Inductor makes of the steps, which fuses element-wise work by itself.
-    with_inductor: bool = False
+    with_inductor: WithInductor = WithInductor.NEVER
     # Whether its backward pass may read a tensor that the steps' does not.
     saves_more: bool = True
 
@@ -128,6 +135,8 @@ class Rewriter:
         self.effects = Effects(graph)
         tidy(graph, self.effects)
         for rule in self.rules:
+            if self.uses_inductor and rule.with_inductor is WithInductor.NEVER:
+                continue
             for node in graph.nodes:
                 if len(self.made) == self.limit:
                     return
@@ -148,9 +157,9 @@ class Rewriter:
             not same_strides(example, contiguous) and self._relaid(node, contiguous, []) is not None
         )
 
-    def may_want_gradients(self, node: Node) -> bool:
+    def may_want_gradients(self, example: torch.Tensor) -> bool:
         if self.target is Target.COMPILE:
-            return value(node).requires_grad
+            return example.requires_grad
         return self.target is Target.EAGER
 
     def _may_gain(self, rule: Rule, node: Node) -> bool:
@@ -162,9 +171,11 @@ class Rewriter:
             return False
         if not self.uses_inductor:
             return True
+        if rule.with_inductor is WithInductor.WITHOUT_GRADIENTS and self.may_want_gradients(first):
+            return False
         # Our products would be stock's then, only hidden from Inductor.
         is_tf32 = first.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
-        return rule.with_inductor and not (is_tf32 and rule.dtypes == FP32)
+        return not (is_tf32 and rule.dtypes == FP32)
 
     def _apply(self, rule: Rule, fusion: Fusion) -> bool:
         place = self._place_of(rule, fusion)
@@ -234,8 +245,10 @@ class Rewriter:
             else:
                 changed |= later
         replacements = recorder.node_of(news)
+        for new, old, example in zip(replacements, olds, news, strict=True):
+            set_value(new, example, like=old)
         for node, example in changed.items():
-            node.meta["val" if "val" in node.meta else "example_value"] = example
+            set_value(node, example, like=value(node))
         return replacements
 
     def _relaid(self, node: Node, example: Any, skipped: list[Node]) -> dict[Node, Any] | None:

@@ -4,6 +4,7 @@ An example value is a fake tensor, which has a dtype, sizes and strides but no d
 symbolic. A question about them is answered yes only if that holds for all their values.
 """
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -36,6 +37,13 @@ def value(argument: Any) -> Any:
     return argument.meta.get("val", argument.meta.get("example_value"))
 
 
+def set_value(node: Node, example: Any, like: Any) -> None:
+    """The example wants a gradient if the one that it replaces does."""
+    if isinstance(example, Tensor) and like.requires_grad:
+        example = example.detach().requires_grad_()
+    node.meta["val" if "val" in node.meta else "example_value"] = example
+
+
 def is_plain(example: Any) -> bool:
     """Whether this stands for a dense tensor of no subclass, outside `torch.func` transforms."""
     return type(example) is FakeTensor and example.layout == torch.strided and not example.is_nested
@@ -45,7 +53,12 @@ def name_of(node: Any) -> str:
     """The operator's name, such as "add" or "hotops.linear". "add_" is called "add" too."""
     if not isinstance(node, Node) or not isinstance(node.target, OpOverload):
         return "getitem" if getattr(node, "target", None) is operator.getitem else ""
-    space, name = node.target._schema.name.split("::")
+    return _short_name(node.target)
+
+
+@functools.cache
+def _short_name(target: OpOverload) -> str:
+    space, name = target._schema.name.split("::")
     return name.removesuffix("_") if space == "aten" else f"{space}.{name}"
 
 

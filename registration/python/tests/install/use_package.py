@@ -1,6 +1,7 @@
 """The main job, as a user of the installed Python package does it. Run it in an empty folder."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,4 +21,10 @@ script(hotops.patch(model)).save("model.pt")
 np.save("x.npy", x.numpy())
 subprocess.run(["hotops", "run", "model.pt", "x.npy", "--device", "cpu", "-o", "y.npy"], check=True)
 torch.testing.assert_close(torch.from_numpy(np.load("y.npy")), expected)
+
+# The backend is found by its name alone.
+find = (
+    "import torch._dynamo as d; assert d.lookup_backend('hotops').__module__ == 'hotops._compile'"
+)
+subprocess.run([sys.executable, "-c", find], check=True)
 print(f"hotops {hotops.__version__} works from {hotops.cmake_prefix_path}")

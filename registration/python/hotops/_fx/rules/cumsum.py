@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..engine import Rule, matching
+from ..engine import Rule, WithInductor, matching
 from ..patterns import Pattern, argument, either, number, op, tensor
 
 ops = torch.ops.hotops
@@ -41,9 +41,7 @@ _where = either(op("where", _keep, _x, number(0)), op("where", _drop, number(0),
 
 
 def _rule(name: str, pattern: Pattern, build: Callable[..., Any], saves_more: bool = False) -> Rule:
-    return Rule(
-        "cumsum", name, matching(pattern, build), None, with_inductor=True, saves_more=saves_more
-    )
+    return Rule("cumsum", name, matching(pattern, build), None, WithInductor.ALWAYS, saves_more)
 
 
 RULES = [

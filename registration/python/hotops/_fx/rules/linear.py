@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ..engine import FP32, Finder, Fusion, Rewriter, Rule, matching, same_call
+from ..engine import FP32, Finder, Fusion, Rewriter, Rule, WithInductor, matching, same_call
 from ..nodes import (
     arguments,
     equal,
@@ -30,8 +30,12 @@ from .swish import swish_of
 ops = torch.ops.hotops
 
 
-def _rule(name: str, find: Finder, saves_more: bool = False) -> Rule:
-    return Rule("linear", name, find, FP32, with_inductor=True, saves_more=saves_more)
+def _rule(name: str, find: Finder) -> Rule:
+    return Rule("linear", name, find, FP32, WithInductor.ALWAYS, saves_more=False)
+
+
+def _epilogue(name: str, find: Finder) -> Rule:
+    return Rule("linear", name, find, FP32, WithInductor.WITHOUT_GRADIENTS, saves_more=False)
 
 
 def _unrepeated(b: Any, a: Node) -> list[Any]:
@@ -180,7 +184,7 @@ def _activation(name: str, *spellings: Pattern) -> Rule:
     def build(x: Tensor, **operands: Any) -> Tensor:
         return with_shape(_again(activation=name, **operands), x.shape)
 
-    return _rule(f"{name} after a product", matching(either(*spellings), build))
+    return _epilogue(f"{name} after a product", matching(either(*spellings), build))
 
 
 def _written_out_gelu(curve: Pattern) -> Pattern:
@@ -262,7 +266,7 @@ def _siblings(count: int, node: Node, _: Rewriter) -> Fusion | None:
 
 
 LAYERS = [
-    _rule("residual after a linear", matching(sum_of(reshaped_layer()), _linear_add)),
-    _rule("three linears of one input", functools.partial(_siblings, 3)),
-    _rule("two linears of one input", functools.partial(_siblings, 2)),
+    _epilogue("residual after a linear", matching(sum_of(reshaped_layer()), _linear_add)),
+    _epilogue("three linears of one input", functools.partial(_siblings, 3)),
+    _epilogue("two linears of one input", functools.partial(_siblings, 2)),
 ]

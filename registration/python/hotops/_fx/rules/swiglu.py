@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..engine import FLOATS, FP32, Rule, matching
+from ..engine import FLOATS, FP32, Rule, WithInductor, matching
 from ..nodes import same_kind
 from ..patterns import Pattern, argument, either, op, tensor, times
 from .swish import swish_of
@@ -29,7 +29,7 @@ RULES = [
         "two linears before a swiglu",
         matching(_swiglu_of(*_layers), _gated_linear),
         FP32,
-        with_inductor=True,
+        WithInductor.WITHOUT_GRADIENTS,
     ),
     Rule(
         "swiglu",

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ...engine import FP32, Fusion, Rewriter, Rule, same_call
+from ...engine import FP32, Fusion, Rewriter, Rule, WithInductor, same_call
 from ...nodes import arguments, equal, name_of, value
 from ...recorder import Recorder
 from . import written_out
@@ -61,7 +61,7 @@ def _find_call(node: Any, rewriter: Rewriter) -> Fusion | None:
 
 
 RULES = [
-    Rule("attention", name, find, FP32, with_inductor=True)
+    Rule("attention", name, find, FP32, WithInductor.ALWAYS)
     for name, find in [
         ("scaled_dot_product_attention", _find_call),
         ("written-out attention", written_out.find),

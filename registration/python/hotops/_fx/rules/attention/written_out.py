@@ -81,7 +81,7 @@ def _stepwise(inputs: list[Tensor], folded: Folded, masks: list[Tensor], scale: 
 
 def _fusion(node: Node, second: Product, scores: Scores, rewriter: Rewriter) -> Fusion | None:
     folded, first = Folded(scores.steps), scores.product
-    wants_gradients = rewriter.may_want_gradients(node)
+    wants_gradients = rewriter.may_want_gradients(value(node))
     is_stepwise = wants_gradients and not folded.has_gradients()
     can_be_stepwise = rewriter.target is Target.EAGER and not scores.is_safe
     if not folded.is_attention() or (is_stepwise and not can_be_stepwise):
