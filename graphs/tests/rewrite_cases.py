@@ -144,6 +144,11 @@ def result_viewed(q, k, v):
     return attend(q @ k.mT, v).view(-1)
 
 
+def result_overwritten(q, k, v):
+    """Our backward pass would read the result."""
+    return attend(q @ k.mT, v).mul_(2)
+
+
 def fused_layer(x, w, w2, b):
     """What `nn.MultiheadAttention` calls when no gradient is wanted."""
     parameters = torch.cat([w, w2, w.T]), b.repeat(3), w2, b
@@ -205,6 +210,7 @@ ATTENTION = {
     "fused layer": Case(fused_layer, runs="multi_head_attention", has_gradients=False),
     "weights returned": no_attention(weights_returned),
     "key overwritten": Case(key_overwritten, never="attention", has_gradients=False),
+    "result overwritten": Case(result_overwritten),
     "softmax along queries": no_attention(lambda q, k, v: (q @ k.mT).softmax(-2) @ v),
     "fill of -10": no_attention(
         lambda q, k, v, keep: attend((q @ k.mT).masked_fill(keep, -10.0), v)

@@ -242,6 +242,19 @@ def test_pytorchs_encoder_layer_is_ours_in_both_modes(device, monkeypatch):
     assert every["hotops::encoder_layer"] == every["hotops::attention"] == 1
 
 
+@pytest.mark.usefixtures("quickly")
+@pytest.mark.parametrize("is_cpp", [False, True])
+@torch.no_grad()
+def test_no_call_returns_none_where_inductor_writes_cpp(is_cpp):
+    fast = compiled(lambda x, a, b: functional.linear(x, a) * functional.linear(x, b))
+    inputs = [torch.ones(4, 4) for _ in range(3)]
+    with config.patch(cpp_wrapper=is_cpp):
+        assert fast(*inputs).unique().tolist() == [16]
+        with operators_run() as (_, own):
+            fast(*inputs)
+    assert (own["hotops::linears"], own["hotops::linear"]) == ((0, 2) if is_cpp else (1, 0))
+
+
 def test_an_unknown_pass_is_named():
     with pytest.raises(Exception, match="unknown pass 'all'"):
         compiled(torch.mm, options={"hotops.only": ["all"]})(torch.ones(2, 2), torch.ones(2, 2))

@@ -107,6 +107,12 @@ class Effects:
             if not writer._erased and writer not in but_for
         )
 
+    def keeps_its_version(self, node: Node) -> bool:
+        """Whether Dynamo, which ran every call, saw no write that autograd would object to."""
+        examples = tree_leaves([x.meta.get("example_value") for x in self._memory[node].nodes])
+        tensors = [x for x in examples if isinstance(x, torch.Tensor)]
+        return bool(tensors) and all(x.is_inference() or x._version == 0 for x in tensors)
+
     def is_seen_after(self, writer: Node) -> bool:
         """Whether anything but an in-place call's own result can tell that it wrote."""
         earlier = (x for x in self._memory[writer].nodes if not x._erased and x < writer)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch._inductor.pattern_matcher import Match
 from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves
 
 from .effects import Effects, written_by
 from .nodes import arguments, is_plain, name_of, readers, same_kind, same_strides, set_value, value
@@ -121,6 +122,7 @@ class Rewriter:
     rules: Sequence[Rule]
     target: Target
     limit: int | None = None  # Stop after this many rewrites.
+    allows_none: bool = True  # Whether an operator may return None for one of its tensors.
     made: list[Rewrite] = field(default_factory=list)
     effects: Effects = field(init=False)
 
@@ -214,15 +216,15 @@ class Rewriter:
                 return None
             place = min([place, *outside])
 
-        # Inductor gets the graph with its writes undone, so only PyTorch can stumble over one.
-        is_saved = rule.saves_more and not self.uses_inductor
+        is_saved = rule.saves_more and self.may_want_gradients(value(fusion.results[0]))
         for node in inside:
             operands = [x for x in node.all_input_nodes if isinstance(value(x), torch.Tensor)]
             if operands and not effects.in_same_modes(node, place):
                 return None
             for x in [*operands, node]:
                 start, end = min(place, x if x in inside else node), max(place, node)
-                if effects.is_written(x, start, None if is_saved else end, inside):
+                is_watched = is_saved and not effects.keeps_its_version(x)
+                if effects.is_written(x, start, None if is_watched else end, inside):
                     return None
         return place
 
@@ -232,6 +234,9 @@ class Rewriter:
             built = fusion.build(recorder)
         news = list(built) if isinstance(built, tuple | list) else [built]
         if built is None or not all(map(same_kind, olds, news)):
+            return None
+        parts = tree_leaves([value(node) for node in recorder.added])
+        if not self.allows_none and any(part is None for part in parts):
             return None
 
         changed: dict[Node, Any] = {}

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch._inductor import config, lowering
 from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
@@ -54,7 +55,9 @@ class _SecondRound(CustomGraphPass):
     def __call__(self, graph: Graph) -> None:
         for other in self.theirs:
             other(graph)
-        Rewriter(rules_of(self.passes), Target.PACKAGE).rewrite(graph)
+        # Inductor cannot write C++ for a call that returns None, as `linears` does for two layers.
+        is_python = not (config.cpp_wrapper or V.aot_compilation)
+        Rewriter(rules_of(self.passes), Target.PACKAGE, allows_none=is_python).rewrite(graph)
         for node in graph.nodes:
             if name_of(node).startswith("hotops."):
                 _keep_whole(node)
