@@ -4,11 +4,13 @@
 #include <ATen/record_function.h>
 #include <c10/core/Event.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 #include <unistd.h>
 
 #include <cmath>
 #include <fstream>
-#include <thread>
+#include <mutex>
+#include <set>
 
 #include "cpp_tests/devices.h"
 #include "graphs/common/atomic_file.h"
@@ -56,16 +58,58 @@ TEST_P(GraphsApi, RunsASavedModelAndWritesItsResultInEachFormat) {
   EXPECT_THROW(model(model.bind({{"ones:4"}})), ModelError);
 }
 
-TEST_P(GraphsApi, OneModelServesSeveralThreads) {
+TEST_P(GraphsApi, OneModelServesSeveralThreadsFromItsFirstCallOn) {
   const Folder folder;
   const Model model(save_model(folder), {.device = device()});
-  std::vector<std::jthread> threads;
-  threads.reserve(4);
-  for (int i = 0; i < 4; ++i) {
-    threads.emplace_back([&model, i] {
-      const at::Tensor x = at::ones({3}, model.device()).mul(i);
-      for (int call = 0; call < 20; ++call) EXPECT_EQ(model({x}).toTensor()[2].item<int>(), 6 * i);
-    });
+  const Call call = [&] {
+    const int64_t rows = client_index() + 1;  // So that the executor sees several shapes at once.
+    const at::Tensor x = at::ones({rows, 3}, model.device()).mul(rows);
+    EXPECT_EQ(model({x, 1}).toTensor()[-1][2].item<int>(), 6 * rows);
+    if (rows == 1) {
+      EXPECT_THROW(model({x, 2}), ModelError);
+    }
+  };
+  const TimingOptions options{.warmup = 5, .iterations = 20, .clients = 8};
+  EXPECT_EQ(time_calls({call}, model.device(), options).at(0).iterations, 160);
+}
+
+TEST_P(GraphsApi, ClientsHaveTheirOwnStreamsAndTheCallersModes) {
+  const c10::InferenceMode inference;
+  const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
+  std::vector<c10::StreamId> streams(3);
+  const Call call = [&] {
+    EXPECT_TRUE(c10::InferenceMode::is_enabled());
+    EXPECT_FALSE(torch::jit::getGraphExecutorOptimize());
+    const c10::Device used = at::ones({1}, device()).device();
+    streams.at(client_index()) = c10::impl::VirtualGuardImpl(used.type()).getStream(used).id();
+  };
+  time_calls({call}, device(), {.warmup = 1, .iterations = 1, .clients = 3});
+  EXPECT_EQ(std::set(streams.begin(), streams.end()).size(), device().is_cpu() ? 1 : 3);
+}
+
+TEST(Timing, GivesEachCallAllClientsInTurn) {
+  std::mutex mutex;
+  std::string order;
+  const auto noting = [&](char name) {
+    return [&, name] {
+      const std::scoped_lock lock(mutex);
+      order += name;
+    };
+  };
+  time_calls({noting('a'), noting('b')}, at::kCPU, {.warmup = 0, .iterations = 1, .clients = 3});
+  EXPECT_EQ(order, "abbbaa");
+  EXPECT_GE(time_calls({[] {}}, at::kCPU, {.clients = 2}).at(0).iterations, 20);
+}
+
+TEST(Timing, StopsAllClientsWhenOneThrows) {
+  const Call call = [] {
+    if (client_index() == 1) throw ModelError("no");
+  };
+  for (const int64_t warmup : {int64_t{0}, INT64_MAX}) {
+    EXPECT_THROW(time_calls({call}, at::kCPU, {warmup, INT64_MAX, nullptr, 3}), ModelError);
+  }
+  for (const int64_t clients : {int64_t{0}, kMostClients + 1}) {
+    EXPECT_THROW(time_calls({call}, at::kCPU, {.clients = clients}), InputError);
   }
 }
 

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <deque>
 
+#include "graphs/driver/bench_clients.h"
 #include "graphs/driver/command.h"
 #include "graphs/driver/latency_report.h"
+#include "graphs/measure/clients.h"
 #include "graphs/measure/routes.h"
 #include "graphs/verify/trial.h"
 
@@ -22,6 +24,7 @@ struct Measured {
   std::filesystem::path path;
   Latency latency = {};
   Profile profile = {};
+  std::optional<ClientsReport> clients = std::nullopt;
 };
 
 struct BenchReport {
@@ -84,6 +87,21 @@ void time_subjects(std::deque<Subject>& subjects, TimingOptions timing, BenchRep
   }
 }
 
+void time_clients(std::deque<Subject>& subjects, const Options& options, c10::Device device) {
+  std::deque<ClientJobs> jobs;
+  std::vector<Call> calls;
+  calls.reserve(subjects.size());
+  for (const Subject& subject : subjects) {
+    calls.push_back(jobs.emplace_back(subject.job.model(), subject.measured.path, options).call());
+  }
+  TimingOptions timing = options.timing;
+  timing.clients = options.clients.value();
+  const std::vector<Latency> latencies = time_calls(calls, device, timing);
+  for (size_t i = 0; i < subjects.size(); ++i) {
+    subjects[i].measured.clients = {timing.clients, latencies[i], jobs[i].changed_state()};
+  }
+}
+
 void profile_subject(Subject& subject, const std::optional<std::filesystem::path>& trace,
                      BenchReport& report) {
   c10::IValue result;
@@ -98,16 +116,19 @@ void profile_subject(Subject& subject, const std::optional<std::filesystem::path
   }
 }
 
-BenchReport measure_models(const Options& options, Console& console) {
+BenchReport measure_models(Options options, Console& console) {
+  options.model_options.runners = options.clients.value_or(1);
   std::deque<Subject> subjects;
   BenchReport report{subjects.emplace_back(options.model, options, console).job.model().device()};
-  if (options.against) {
-    Options same_device = options;
-    same_device.model_options.device = report.device;
-    subjects.emplace_back(*options.against, same_device, console);
-  }
+  options.model_options.device = report.device;
+  if (options.clients) check_clients(*options.clients, report.device);
+  if (options.against) subjects.emplace_back(*options.against, options, console);
   console.progress("making the first call");
   time_subjects(subjects, options.timing, report);
+  if (options.clients) {
+    console.progress("preparing the clients");
+    time_clients(subjects, options, report.device);
+  }
   // Profiling comes last, because it leaves later GPU launches slower.
   console.progress("profiling");
   for (Subject& subject : subjects) {
@@ -132,6 +153,13 @@ BenchReport measure_with_either_executor(const Options& options, Console& consol
   }
 }
 
+/// The first model's calls per second over the second's, if there are two and they had clients.
+std::optional<double> throughput_speedup(const BenchReport& report) {
+  const auto &first = report.models.front().clients, &second = report.models.back().clients;
+  if (report.models.size() < 2 || !first || !second) return std::nullopt;
+  return first->latency.calls_per_second / second->latency.calls_per_second;
+}
+
 Json measured_json(const Measured& measured) {
   Json operators = Json::array();
   for (const OperatorCost& cost : measured.profile.operators) {
@@ -141,11 +169,13 @@ Json measured_json(const Measured& measured) {
                          {"host_ms", cost.host_ms},
                          {"device_ms", cost.device_ms}});
   }
-  return {{"model", measured.path.string()},
-          {"latency", to_json(measured.latency)},
-          {"warmup_ms", measured.latency.warmup_ms},
-          {"peak_bytes", measured.profile.peak_bytes},
-          {"operators", operators}};
+  Json json = {{"model", measured.path.string()},
+               {"latency", to_json(measured.latency)},
+               {"warmup_ms", measured.latency.warmup_ms},
+               {"peak_bytes", measured.profile.peak_bytes},
+               {"operators", operators}};
+  if (measured.clients) json["clients"] = to_json(*measured.clients);
+  return json;
 }
 
 Json bench_json(const Options& options, const BenchReport& report) {
@@ -161,6 +191,7 @@ Json bench_json(const Options& options, const BenchReport& report) {
                  {"slower", is_slower(first, second)},
                  {"differences", to_json(report.differences)}});
   }
+  if (const auto speedup = throughput_speedup(report)) json["throughput_speedup"] = *speedup;
   return json;
 }
 
@@ -200,6 +231,7 @@ void print_measured(const Measured& measured, Console& console) {
                "  p90 ", duration(latency.p90_ms), "  p99 ", duration(latency.p99_ms), "  over ",
                counted(latency.iterations, "call"));
   print_warmup(latency.warmup_ms, console);
+  if (measured.clients) print_clients(*measured.clients, console);
   console.line("  peak memory ", byte_size(measured.profile.peak_bytes),
                " above the model and its inputs");
   print_operators(measured.profile, console);
@@ -211,6 +243,9 @@ void print_bench_text(const BenchReport& report, Console& console) {
   for (const Measured& one : report.models) print_measured(one, console);
   if (report.models.size() > 1) {
     console.line(speedup_text(report.models[1].latency, report.models[0].latency));
+  }
+  if (const auto speedup = throughput_speedup(report)) {
+    console.line("throughput ", plain(*speedup), "x");
   }
   print_differences(report.differences, console);
   for (const std::string& note : report.notes) console.line("Note: ", note, ".");

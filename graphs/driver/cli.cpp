@@ -48,6 +48,9 @@ class CommandLine {
     add_number(bench, "--warmup", options_.timing.warmup, 0, "Calls before timing (5)");
     add_number(bench, "--iters", options_.timing.iterations, 1,
                "Timed calls (about a second's worth)");
+    add_number(bench, "--clients", options_.clients, 1,
+               "Also measure with this many calling threads")
+        ->check(CLI::Range(int64_t{1}, kMostClients).description(""));
     add_path(bench, "--trace", options_.trace, "Write a trace of one call, for Perfetto");
     for (CLI::App* app : {&run, &bench}) {
       add_path(*app, "--inputs", options_.inputs.json_file, "Arguments as a JSON array or object");

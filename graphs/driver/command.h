@@ -30,6 +30,7 @@ struct Options {
   // bench
   std::optional<std::filesystem::path> against;
   std::optional<std::filesystem::path> trace;
+  std::optional<int64_t> clients;
   TimingOptions timing;  // its progress goes to the console
 
   // optimize

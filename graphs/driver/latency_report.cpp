@@ -8,11 +8,11 @@ namespace {
 /// The least number that three digits cannot show without an exponent.
 constexpr double kFourDigits = 999.5;
 
+}  // namespace
+
 std::string plain(double value) {
   return value < kFourDigits ? rounded(value) : c10::str(std::llround(value));
 }
-
-}  // namespace
 
 std::string duration(double ms) {
   return ms < kFourDigits ? plain(ms) + " ms" : plain(ms / 1000) + " s";

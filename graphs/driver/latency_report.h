@@ -8,6 +8,9 @@
 
 namespace hotops::graphs::driver {
 
+/// "0.25", "1810": three digits or more, and no exponent for large numbers.
+std::string plain(double value);
+
 /// "0.25 ms", "1.81 s".
 std::string duration(double ms);
 

@@ -2,8 +2,11 @@
 
 #include <c10/core/DeviceGuard.h>
 
+#include <algorithm>
+
 #include "graphs/arguments/bind.h"
 #include "graphs/common/values.h"
+#include "graphs/measure/fingerprints.h"
 #include "graphs/model/formats.h"
 #include "hotops/outputs.h"
 
@@ -92,6 +95,22 @@ c10::IValue Model::operator()(const Arguments& arguments) const {
     throw ModelError(
         c10::str(signature().name(), " raised: ", reason, advice_for(reason, loaded_, arguments)));
   }
+}
+
+std::vector<std::string> Model::changed_state(const Arguments& arguments) const {
+  const Fingerprints before = fingerprints_of(loaded_.state(), kState);
+  (*this)(arguments);
+  Fingerprints changed;
+  std::ranges::set_symmetric_difference(before, fingerprints_of(loaded_.state(), kState),
+                                        std::inserter(changed, changed.end()));
+  std::set<std::string> names = loaded_.written_state;
+  for (const auto& part : changed) {
+    const auto holds_part = [&](const std::string& name) {
+      return part.first.starts_with(name + ".");
+    };
+    if (std::ranges::none_of(loaded_.written_state, holds_part)) names.insert(part.first);
+  }
+  return {names.begin(), names.end()};
 }
 
 ModelInfo inspect(const std::filesystem::path& path) {

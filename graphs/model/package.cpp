@@ -1,10 +1,13 @@
 // AOTInductor packages: a compiled library per model, which takes and returns flat lists of
 // tensors.
 #include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <cstdlib>
+#include <mutex>
 #include <set>
 
 #include "graphs/arguments/signature.h"
@@ -19,6 +22,7 @@ namespace hotops::graphs {
 namespace {
 
 constexpr std::string_view kModelsFolder = "data/aotinductor/";
+constexpr int64_t kMostRunners = 256;
 
 /// A package may hold several models, which we treat as methods. The usual one is called "model".
 std::string swap_default_name(const std::string& name) {
@@ -103,12 +107,57 @@ void check_holds_weights(const Archive& archive, const std::string& method) {
          "only Python loads those; compile it with aot_inductor.package_constants_in_so=True");
 }
 
-c10::IValue call_package(torch::inductor::AOTIModelPackageLoader& loader, const CallSpec& spec,
-                         const Arguments& arguments) {
+/// libtorch's loader, with never more callers inside than it has runners. One that waits in there
+/// is not woken when the call ahead of it fails, and can deadlock with the first call.
+class Package {
+ public:
+  Package(const Archive& archive, const ModelOptions& options, c10::Device device)
+      : loader_(archive.file().path().string(), swap_default_name(options.method),
+                /*run_single_threaded=*/false, options.runners, device.index()),
+        free_runners_(options.runners) {}
+
+  CallSpec call_spec() {
+    const std::vector<std::string> specs = loader_.get_call_spec();
+    return {specs.at(0), specs.at(1)};
+  }
+
+  /// On a GPU, on the calling thread's current stream.
+  std::vector<at::Tensor> run(const std::vector<at::Tensor>& inputs) {
+    {
+      std::unique_lock lock(mutex_);
+      freed_.wait(lock, [this] { return free_runners_ > 0; });
+      --free_runners_;
+    }
+    const auto release = c10::make_scope_exit([this] {
+      const std::scoped_lock lock(mutex_);
+      ++free_runners_;
+      freed_.notify_one();
+    });
+    return loader_.run(inputs);
+  }
+
+  c10::IValue weights() {
+    auto weights = any_dict();
+    for (const auto& [name, tensor] :
+         loader_.get_runner()->extract_constants_map(/*use_inactive=*/false)) {
+      // Those that were packed for oneDNN are never written, and cannot be read.
+      if (!tensor.is_mkldnn()) weights.insert(name, tensor);
+    }
+    return weights;
+  }
+
+ private:
+  torch::inductor::AOTIModelPackageLoader loader_;
+  std::mutex mutex_;
+  std::condition_variable freed_;
+  int64_t free_runners_;
+};
+
+c10::IValue call_package(Package& package, const CallSpec& spec, const Arguments& arguments) {
   const c10::InferenceMode mode;
   const std::vector<at::Tensor> inputs = spec.flat_inputs(arguments);
   try {
-    return spec.result(loader.run(inputs));
+    return spec.result(package.run(inputs));
   } catch (const std::exception& error) {
     // The library prints its reason to standard error, and returns only a status.
     const bool printed = cause(error).find("API call failed") != std::string::npos;
@@ -127,6 +176,9 @@ c10::IValue call_package(torch::inductor::AOTIModelPackageLoader& loader, const 
 }  // namespace
 
 Model::Loaded load_package(const Archive& archive, const ModelOptions& options) {
+  if (options.runners < 1 || options.runners > kMostRunners) {
+    refuse("the number of runners must be from 1 to ", kMostRunners, ", not ", options.runners);
+  }
   const std::vector<std::string> methods = package_methods(archive);
   if (std::ranges::find(methods, options.method) == methods.end()) {
     refuse_method(options.method, methods);
@@ -141,13 +193,13 @@ Model::Loaded load_package(const Archive& archive, const ModelOptions& options) 
   // Without this, a package reads past the end of an input that is too small.
   ::setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*overwrite=*/0);
   load_umbrella_library();
-  const auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(
-      archive.file().path().string(), swap_default_name(options.method),
-      /*run_single_threaded=*/false, /*num_runners=*/1, device.index());
-  const std::vector<std::string> specs = loader->get_call_spec();
-  const CallSpec spec(specs.at(0), specs.at(1));
-  return {spec.signature(options.method), device,
-          [loader, spec](const Arguments& given) { return call_package(*loader, spec, given); }};
+  const auto package = std::make_shared<Package>(archive, options, device);
+  const CallSpec spec = package->call_spec();
+  return {.signature = spec.signature(options.method),
+          .device = device,
+          .call = [package,
+                   spec](const Arguments& given) { return call_package(*package, spec, given); },
+          .state = [package] { return package->weights(); }};
 }
 
 ModelInfo inspect_package(const Archive& archive) {

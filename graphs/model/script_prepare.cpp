@@ -10,6 +10,7 @@
 #include "graphs/model/script.h"
 #include "graphs/model/script_graph.h"
 #include "graphs/model/script_methods.h"
+#include "graphs/model/script_state.h"
 #include "graphs/passes/engine/calls.h"
 
 namespace hotops::graphs {
@@ -91,6 +92,8 @@ Model::Loaded prepare_method(const torch::jit::Module& module, const ModelOption
   };
   Model::Loaded loaded{method_signature({options.method, method}), device, call,
                        weight_dtype(module, nodes)};
+  loaded.state = [owner = method.owner()] { return owner._ivalue(); };
+  loaded.written_state = written_state(nodes);
   if (const auto stuck = stuck_in_training(nodes); !stuck.empty()) {
     loaded.warnings.push_back(
         c10::str("training mode stays on in ", listing(stuck),

@@ -12,7 +12,6 @@ namespace {
 
 constexpr const char* kOutput = "output";
 constexpr const char* kArgument = "argument";
-constexpr const char* kState = "state";
 
 ModelOptions model_options(const Conditions& conditions) {
   ModelOptions options = conditions.options->model;

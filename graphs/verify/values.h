@@ -1,22 +1,17 @@
 // The values that calls leave behind: outputs, arguments and the model's state.
 #pragma once
 
-#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "graphs/measure/fingerprints.h"
 #include "hotops/outputs.h"
 
 namespace hotops::graphs::verification {
 
 /// Whether `name` is `outer` or a part of it, as "output.1.x" is of "output.1".
 bool lies_within(const std::string& name, const std::string& outer);
-
-/// Tells later whether values have changed, without a copy of them. Version counters would not do:
-/// some operators, such as batch norm, write without advancing them.
-using Fingerprints = std::map<std::string, size_t>;
-Fingerprints fingerprints_of(const c10::IValue& value, const std::string& name);
 
 class Values {
  public:

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,9 @@ struct ModelOptions {
   bool fp32 = false;
   /// False calls a TorchScript method as Python does by default, recording gradients.
   bool inference_mode = true;
+  /// How many calls of a package may run at once, from 1 to 256; further ones wait. The runners
+  /// share the weights. TorchScript needs none, and has no such limit.
+  int64_t runners = 1;
 };
 
 /// One method of a TorchScript file or an AOTInductor package, ready for inference.
@@ -49,8 +53,13 @@ class Model {
   /// from torch's default generator, which at::manual_seed seeds. Throws InputError.
   Arguments bind(const Inputs& inputs) const;
 
-  /// Calls the method, recording no gradients unless it takes some itself. Throws ModelError.
+  /// Calls the method, recording no gradients unless it takes some itself. Several threads may do
+  /// so at once, if `changed_state` finds nothing. Throws ModelError.
   c10::IValue operator()(const Arguments& arguments) const;
+
+  /// Makes one call, and names the attributes and buffers that it changed, as in "state.cache". For
+  /// TorchScript, also those that the code writes to in any branch. No other call may be running.
+  std::vector<std::string> changed_state(const Arguments& arguments) const;
 
   /// What the loader of each file format provides.
   struct Loaded {
@@ -59,6 +68,8 @@ class Model {
     std::function<c10::IValue(const Arguments&)> call;
     std::optional<c10::ScalarType> weight_dtype = std::nullopt;
     std::vector<std::string> warnings = {};
+    std::function<c10::IValue()> state = nullptr;  ///< the attributes, or a package's weights
+    std::set<std::string> written_state = {};      ///< as far as the code shows
   };
 
  private:
