@@ -17,11 +17,13 @@ hotops_graphs_sources(
   tensor_files/tensor_files.cpp)
 hotops_graphs_sources(
   model arguments/bind.cpp arguments/convert.cpp arguments/limits.cpp arguments/signature.cpp
-  arguments/spelling.cpp measure/clients.cpp measure/profile.cpp measure/timing.cpp model/call_spec.cpp
-  model/libraries.cpp model/model.cpp model/package.cpp model/runtime.cpp model/script_source.cpp)
+  arguments/spelling.cpp measure/clients.cpp measure/profile.cpp measure/timing.cpp
+  model/call_spec.cpp model/libraries.cpp model/model.cpp model/package.cpp model/runtime.cpp
+  model/script_source.cpp)
 hotops_graphs_sources(
   torchscript model/precision.cpp model/script.cpp model/script_graph.cpp model/script_inspect.cpp
-  model/script_methods.cpp model/script_prepare.cpp model/script_state.cpp tensor_files/torch_save.cpp)
+  model/script_methods.cpp model/script_prepare.cpp model/script_state.cpp
+  tensor_files/torch_save.cpp)
 hotops_graphs_sources(
   driver driver/cli.cpp driver/command.cpp driver/console.cpp driver/diversion.cpp driver/doctor.cpp
   driver/inspect.cpp driver/ops.cpp driver/run.cpp driver/self_tests.cpp driver/spare_inputs.cpp)
@@ -33,8 +35,8 @@ hotops_graphs_sources(passes passes/optimize.cpp passes/record.cpp ${rewriter})
 hotops_graphs_sources(
   verify verify/blame.cpp verify/generators.cpp verify/reach.cpp verify/reference.cpp
   verify/tolerance.cpp verify/trial.cpp verify/values.cpp verify/verifier.cpp verify/verify.cpp
-  verify/widen.cpp driver/bench.cpp driver/bench_clients.cpp driver/latency_report.cpp driver/optimize.cpp
-  driver/optimize_report.cpp driver/python_entries.cpp driver/reach_notes.cpp
+  verify/widen.cpp driver/bench.cpp driver/bench_clients.cpp driver/latency_report.cpp
+  driver/optimize.cpp driver/optimize_report.cpp driver/python_entries.cpp driver/reach_notes.cpp
   driver/rewritten_file.cpp driver/verify.cpp)
 
 target_include_directories(

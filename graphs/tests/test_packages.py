@@ -16,8 +16,10 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("gain", torch.arange(4.0)[None])  # A short vector would be inlined.
+        self.register_buffer("outliers", torch.zeros(1, 4))
 
     def forward(self, x, extra, *, steps):
+        self.outliers += (x > 1).sum(0)
         y = torch.ops.hotops.masked_cumsum(torch.ops.hotops.swish(x), extra["mask"], 1)
         return {"y": y, "more": [y * steps * self.gain + extra["offset"], None]}
 
@@ -35,7 +37,7 @@ def export(device):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_a_package_runs_benches_and_checks_its_inputs(hotops, program, device):
+def test_a_package_runs_benches_and_checks_its_inputs(hotops, program, build_dir, device):
     # One test, because compiling takes half a minute. The header is used once, so is not
     # compiled, and probing the vector instruction sets would take minutes more.
     torch._inductor.aoti_compile_and_package(
@@ -55,6 +57,13 @@ def test_a_package_runs_benches_and_checks_its_inputs(hotops, program, device):
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     assert report["device"].startswith(device)
     assert {"hotops::swish", "hotops::masked_cumsum"} <= {op["name"] for op in report["operators"]}
+
+    for x_word, changed in [("x.npy", []), ("randn:100x4", ["state.outliers"])]:
+        options = ["--clients", 3, "--iters", 5, "--device", device]
+        clients = hotops.json("bench", "model.pt2", x_word, *words[2:], *options)["clients"]
+        assert (clients["latency"]["iterations"], clients["changed_state"]) == (15, changed)
+    served = subprocess.check_output([build_dir / "bin/serving_example", *words], text=True)
+    assert served == "answered 100 requests\n"
 
     info = hotops.json("inspect", "model.pt2")
     assert info["operators"] == {"hotops::masked_cumsum": 1, "hotops::swish": 1}
