@@ -1,0 +1,158 @@
+"""Scans of DTensors, which stay split even along the scanned dim.
+
+Each rank scans its own shard. Its carry is what that shard passes on to the next: for a sum, the
+total of each line. The ranks gather their carries, and each combines those of the shards before its
+own into its result. A backward pass is a scan too, so it works alike.
+
+    shards   1 2 3    4  5     6
+    scanned  1 3 6    4  9     6
+    carries      6       9     6
+    result   1 3 6   10 15    21
+
+A sharding rule cannot communicate, so these operators take over DTensor's dispatch instead.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from ._sharding import Labels, broadcast_labels
+
+if torch.distributed.is_available():
+    from torch.distributed import distributed_c10d as c10d
+    from torch.distributed.tensor import DeviceMesh, DTensor, Placement, Replicate, Shard
+
+ShardScan = TypeVar("ShardScan", bound=Callable[..., Tensor])
+
+
+@dataclass
+class Ranks:
+    """The ranks among which the scanned dim is split."""
+
+    mesh: DeviceMesh
+    mesh_dims: list[int]  # Those that split it. The first cuts the largest pieces.
+
+    def carry_in(
+        self, carry: Tensor, combine: Callable[[Tensor], Tensor], reverse: bool = False
+    ) -> Tensor:
+        """What enters this rank's shard, given the carry that each rank's own shard leaves.
+
+        `combine` is an exclusive scan along dim 0, of all carries in the order of the scan.
+        """
+        placements = [
+            Shard(0) if dim in self.mesh_dims else Replicate() for dim in range(self.mesh.ndim)
+        ]
+        carries = DTensor.from_local(carry[None], self.mesh, placements).full_tensor()
+        entering = combine(carries.flip(0)).flip(0) if reverse else combine(carries)
+        return _own_row(
+            entering, " ".join(self.mesh.get_group(d).group_name for d in self.mesh_dims)
+        )
+
+
+@torch.library.custom_op("hotops_dtensor::own_row", mutates_args=())
+def _own_row(rows: Tensor, group_names: str) -> Tensor:
+    """This rank's row of what was gathered over these process groups.
+
+    As an operator, it keeps the rank out of compiled graphs, which ranks may share through a cache.
+    """
+    row = 0
+    for name in group_names.split():
+        group = c10d._resolve_process_group(c10d.GroupName(name))
+        row = row * group.size() + group.rank()
+    return rows[row].clone(memory_format=torch.contiguous_format)
+
+
+_own_row.register_fake(lambda rows, group_names: rows.new_empty(rows.shape[1:]))
+
+
+def scans_shards(name: str) -> Callable[[ShardScan], ShardScan]:
+    """Makes the decorated function compute one rank's part of this operator's result.
+
+    It gets the `Ranks`, and then the operator's arguments with shards in place of the tensors.
+    Those must broadcast to the result's shape, and be followed by the dim.
+    """
+
+    def decorate(scan: ShardScan) -> ShardScan:
+        if torch.distributed.is_available():
+            operator = getattr(torch.ops.hotops, name).default
+            DTensor._op_dispatcher._custom_op_handlers[operator] = functools.partial(_run, scan)
+        return scan
+
+    return decorate
+
+
+@torch.no_grad()
+def _run(
+    scan: Callable[..., Tensor],
+    operator: torch._ops.OpOverload,
+    args: Sequence[Any],
+    options: dict[str, Any],
+) -> DTensor:
+    *tensors, dim = args
+    mesh = next(x.device_mesh for x in tensors if isinstance(x, DTensor))
+    inputs = [_on_mesh(x, mesh, operator) for x in tensors]
+    shape = torch.broadcast_shapes(*(x.shape for x in inputs))
+    labels = [broadcast_labels(x.shape, shape) for x in inputs]
+    scanned = torch._prims_common.canonicalize_dim(len(shape), dim)
+
+    splits = [_result_split(inputs, labels, scanned, mesh_dim) for mesh_dim in range(mesh.ndim)]
+    shards = [_shard(x, own, splits) for x, own in zip(inputs, labels, strict=True)]
+    ranks = Ranks(mesh, [i for i, split in enumerate(splits) if split == scanned])
+    if mesh.get_coordinate() is None:  # This rank holds no part, and needs only the dtype.
+        empty = [shard.new_empty([1] * x.dim()) for x, shard in zip(inputs, shards, strict=True)]
+        result = operator(*empty, dim, **options)
+    elif ranks.mesh_dims:
+        result = scan(ranks, *shards, scanned, **options).contiguous()
+    else:
+        result = operator(*shards, dim, **options)
+    strides = torch._prims_common.make_contiguous_strides_for(shape)
+    return DTensor.from_local(result, mesh, _placements(splits), shape=shape, stride=strides)
+
+
+def _on_mesh(x: Tensor, mesh: DeviceMesh, operator: torch._ops.OpOverload) -> DTensor:
+    """As for stock operators, a plain tensor counts as replicated if it is one number."""
+    if isinstance(x, DTensor):
+        if x.device_mesh != mesh:
+            raise ValueError(
+                f"{operator}: the inputs are on two meshes, {mesh} and {x.device_mesh}"
+            )
+        return x
+    if x.numel() != 1 and not DTensor._op_dispatcher._allow_implicit_replication:
+        raise RuntimeError(
+            f"{operator}: got a DTensor and a plain tensor of shape {list(x.shape)}; "
+            "pass that through distribute_tensor or DTensor.from_local"
+        )
+    return DTensor.from_local(x, mesh)
+
+
+def _result_split(
+    inputs: list[DTensor], labels: list[Labels], scanned: int, mesh_dim: int
+) -> int | None:
+    """The dim of the result that a mesh dim splits: one that it splits in an input, if any."""
+    offers = [
+        own[placement.dim]
+        for x, own in zip(inputs, labels, strict=True)
+        if type(placement := x.placements[mesh_dim]) is Shard
+    ]
+    return scanned if scanned in offers else next((d for d in offers if isinstance(d, int)), None)
+
+
+def _shard(x: DTensor, labels: Labels, splits: list[int | None]) -> Tensor:
+    """This rank's part of `x`, for a result that each mesh dim splits along one of `splits`."""
+    wanted = _placements(
+        [labels.index(d) if d is not None and d in labels else None for d in splits]
+    )
+    if x.placements != wanted:
+        # Autograd has recorded the scan already.
+        x = cast(DTensor, x.detach()).redistribute(placements=wanted)
+    return x.to_local()
+
+
+def _placements(splits: list[int | None]) -> tuple[Placement, ...]:
+    return tuple(Replicate() if dim is None else Shard(dim) for dim in splits)
