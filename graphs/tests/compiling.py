@@ -9,6 +9,7 @@ from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._inductor import compile_fx
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.lowering import lowerings
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._pytree import tree_leaves
@@ -20,6 +21,8 @@ def without_code_generation(monkeypatch):
     def up_to_lowering(module, inputs, config_patches, **_):
         def finish(part, _):
             config_patches["post_grad_custom_pre_pass"](part.graph)
+            unknown = {node.target for node in part.graph.nodes} - lowerings.keys()
+            assert not unknown & select_decomp_table().keys(), "Inductor could not lower these"
             part.graph.lint()
             part.recompile()
             return make_boxed_func(part)

@@ -149,6 +149,22 @@ def result_overwritten(q, k, v):
     return attend(q @ k.mT, v).mul_(2)
 
 
+def written_through_a_reshape(q, k, v):
+    q, k, v = (x.transpose(1, 2).contiguous().transpose(1, 2) for x in (q, k, v))
+    heads = attend(q @ k.mT, v)
+    heads.flatten(0, 1).mul_(2)
+    return heads.transpose(1, 2).flatten(2)
+
+
+def with_a_wider_scalar(q, k, v, keep, term):
+    return attend((q @ k.mT).masked_fill(keep, -1e9) + term.sum().double(), v)
+
+
+def by_other_names(q, k, v):
+    scores = torch.linalg.matmul(q, k.swapdims(2, 3)).divide(3)
+    return torch.linalg.matmul(torch.special.softmax(scores, -1), v)
+
+
 def fused_layer(x, w, w2, b):
     """What `nn.MultiheadAttention` calls when no gradient is wanted."""
     parameters = torch.cat([w, w2, w.T]), b.repeat(3), w2, b
@@ -211,6 +227,15 @@ ATTENTION = {
     "weights returned": no_attention(weights_returned),
     "key overwritten": Case(key_overwritten, never="attention", has_gradients=False),
     "result overwritten": Case(result_overwritten),
+    "written through a reshape": Case(written_through_a_reshape),
+    "wider scalar": Case(with_a_wider_scalar),
+    "other names": Case(by_other_names),
+    "weights shared by heads": Case(lambda q, k, v: attend(q[:, :1] @ k[:, :1].mT, v)),
+    "no keys": Case(
+        lambda q, k, v, keep: attend(
+            (q @ k[:, :, :0].mT).masked_fill(keep[..., :0], -1e9), v[:, :, :0]
+        )
+    ),
     "softmax along queries": no_attention(lambda q, k, v: (q @ k.mT).softmax(-2) @ v),
     "fill of -10": no_attention(
         lambda q, k, v, keep: attend((q @ k.mT).masked_fill(keep, -10.0), v)
@@ -318,6 +343,12 @@ def weight_overwritten(x, w):
     return F.gelu(product), weight
 
 
+def transposed_in_place(x, w):
+    weight = w * 2
+    weight.t_()
+    return x @ weight, weight + 1
+
+
 def linear(function, gone, runs="linear"):
     return Case(function, runs=runs, gone=f"{gone} linear matmul mm addmm bmm")
 
@@ -344,6 +375,7 @@ LINEAR = {
         lambda x, w, w2, w3, b: F.linear(x, w) * F.linear(x, w2, b) * F.linear(x, w3), "", "linears"
     ),
     "two layers": linear(lambda x, w, w2: F.linear(x, w) * F.linear(x, w2), "", runs="linears"),
+    "transposed in place": Case(transposed_in_place),
     "product returned": Case(product_returned, stays="relu"),
     "weight overwritten": Case(weight_overwritten, stays="gelu", has_gradients=False),
     "another constant": Case(lambda x, w: gelu_erf(F.linear(x, w), 1.5), stays="erf"),
@@ -377,6 +409,7 @@ NORM = {
     "post-norm": Case(lambda x, y: F.layer_norm(x + y, [WIDTH]), "residual_norm", gone="add"),
     "sum written out": Case(lambda x, y, b: rms(x + y) * b, runs="residual_norm", gone="add"),
     "pre-norm": Case(pre_norm, runs="residual_norm", gone="linear layer_norm"),
+    "of integers": Case(lambda x: rms((x * 9).int().float()).half() > 100, runs="rms_norm"),
     "along another dim": Case(lambda x: rms(x, 1), never="rms_norm"),
     "of another tensor": Case(
         lambda x, y: x * (y.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt(), never="rms_norm"

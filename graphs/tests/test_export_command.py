@@ -106,12 +106,14 @@ def test_passes_can_be_chosen_and_the_record_gathers_them(python_hotops, model):
 
 def test_each_inputs_file_is_one_more_set(python_hotops, model):
     x, mask = arguments(4)
-    torch.save((x, mask), "tuple.pt")
+    torch.save((x, mask), "tuple.npy.pt")
     torch.save({"mask": mask, "x": x, "gain": 2}, "named.pt")
     torch.save(((x, mask), {"gain": 2}), "pair.pt")
     np.savez("named.npz", mask=mask, x=x)
     np.savez("unnamed.npz", x, mask)
-    files = ["tuple.pt", "named.pt", "pair.pt", "named.npz", "unnamed.npz"]
+    with zipfile.ZipFile("named.npz", "a") as archive:
+        archive.writestr("notes.txt", "no array")
+    files = ["tuple.npy.pt", "named.pt", "pair.pt", "named.npz", "unnamed.npz"]
     words = [f"--inputs={file}" for file in files]
     report = python_hotops.json("optimize", model, *words, "-o", "fast.pt2", "--iters", "0")
     assert report["verified"] and "speedup" not in report
@@ -273,7 +275,9 @@ def test_a_compiled_package_runs_in_the_driver(python_hotops, hotops, program, d
     # One test, because compiling takes half a minute. The header is used once, so is not
     # compiled, and probing the vector instruction sets would take minutes more.
     model, (x, mask) = Counting(), arguments()
-    exported = torch.export.export(model, (x, mask), {"gain": 2})
+    any_batch = {0: torch.export.Dim.DYNAMIC}
+    sizes = {"x": any_batch, "mask": any_batch, "gain": None}
+    exported = torch.export.export(model, (x, mask), {"gain": 2}, dynamic_shapes=sizes)
     torch.export.save(exported, "model.pt2", extra_files={"notes/a.txt": "kept"})
     words = ["model.pt2", "-o", "fast.pt2", "--compile", "--device", device, "--iters", "1"]
     quick = {"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False}
@@ -283,6 +287,7 @@ def test_a_compiled_package_runs_in_the_driver(python_hotops, hotops, program, d
     assert any("which a package hides" in note for note in report["notes"])
     assert extra_files("fast.pt2")["notes/a.txt"] == "kept"
 
+    x, mask = x[:1], mask[:1]
     torch.save((x, mask), "x.pt")
     subprocess.run([program, "run", "fast.pt2", "x.pt", "gain=null", "-o", "y.pt"], check=True)
     torch.testing.assert_close(torch.load("y.pt"), model(x, mask, gain=2))

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from compiling import operators_run, with_gradients, without_code_generation
 from hotops import optimize
+from hotops._fx import rewrite_program
 from rewrite_cases import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning")
@@ -26,7 +27,7 @@ def composites_come_apart(monkeypatch):
 @functools.lru_cache(1)
 def exported(name, device):
     case = CASES[name]
-    sizes = [[Dim.AUTO if isinstance(size, str) else None for size in x] for x in case.dims()]
+    sizes = [[Dim.AUTO if isinstance(size, str) else Dim.STATIC for size in x] for x in case.dims()]
     model, inputs = case.model(device), case.inputs(device, *EXAMPLE)
     return torch.export.export(model, inputs, dynamic_shapes=(tuple(sizes),))
 
@@ -67,7 +68,7 @@ def test_torchscript(hotops, name, device):
 def test_export(name, is_decomposed, device):
     case, program = CASES[name], exported(name, device)
     fast = optimize(program.run_decompositions() if is_decomposed else program)
-    assert optimize(fast).graph_module.code == fast.graph_module.code
+    assert rewrite_program(fast)[1] == []
     counts = check_results(case, case.model(device), fast.module(), case.inputs(device, *OTHER))
     # Decomposition also undoes writes, and with them what stood in the way.
     if not (is_decomposed and "overwritten" in name):

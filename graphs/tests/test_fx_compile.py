@@ -1,5 +1,7 @@
 """`torch.compile(model, backend="hotops")` with the rest of PyTorch."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -8,7 +10,7 @@ from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.nn import functional
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from compiling import (
     Block,
@@ -175,6 +177,7 @@ def by_the_data(x, w):
         written_by_a_view,
         reshaped_in_place,
         mapped,
+        lambda x, w: torch.addmm(w[0], x, w).unsqueeze_(0),
         by_the_data,
         lambda x, w: checkpoint(lambda y: (y @ w).relu() @ w, x, use_reentrant=False),
         lambda x, w: torch.cond(x.sum() > 0, torch.mm, lambda a, b: (a @ b).relu(), (x, w)),
@@ -186,6 +189,17 @@ def test_products_are_ours_and_right_whatever_is_around_them(function):
     ours, stock = products_in(run_both(Function(function), torch.randn(6, 8), torch.randn(8, 8)))
     assert ours > 0
     assert stock == 0
+
+
+@pytest.mark.usefixtures("quickly")
+def test_a_selective_checkpoint_still_saves_the_products_that_it_names():
+    policy = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
+
+    def layers(x, w):
+        body = lambda y: ((y @ w).sin() @ w).sin()  # noqa: E731
+        return checkpoint(body, x, use_reentrant=False, context_fn=policy)
+
+    assert products_in(run_both(Function(layers), torch.randn(6, 8), torch.randn(8, 8))) == (6, 0)
 
 
 @pytest.mark.usefixtures("quickly")

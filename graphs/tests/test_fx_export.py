@@ -152,7 +152,7 @@ def test_branches_and_with_blocks_are_rewritten_unless_autocast_is_on():
 def by_the_data(x, w, b):
     rows = x[x[:, 0] > 0]
     rows = functional.layer_norm(rows + functional.linear(rows, w, b), [8])
-    return ((rows @ rows.T).softmax(-1) @ rows).cumsum(0)
+    return ((rows @ rows.T).softmax(-1) @ rows).cumsum(0), x @ rows.T + rows.sum(1)
 
 
 def test_sizes_may_depend_on_the_data():
@@ -169,6 +169,41 @@ def test_a_model_that_differentiates_gets_our_products_both_ways():
     assert calls["hotops.linear"] + calls["hotops.matmul"] == 6
     assert not calls.keys() & {"aten.mm", "aten.addmm"}
     assert_close(fast.module()(x), model(x))
+
+
+@torch.library.custom_op("hotops_test::contiguous_only", mutates_args=())
+def contiguous_only(x: torch.Tensor) -> torch.Tensor:
+    assert x.is_contiguous()
+    return x + 1
+
+
+contiguous_only.register_fake(torch.empty_like)
+
+
+def test_another_librarys_operator_gets_the_strides_that_it_got():
+    def attend(x):
+        x = x.transpose(1, 2)
+        return contiguous_only((x @ x.mT).softmax(-1) @ x).sum(0)
+
+    x = torch.randn(2, 5, 3, 8)
+    fast = optimize(export(Function(attend), (x,)))
+    assert calls_in(fast)["hotops.attention"] == 1
+    assert_close(fast.module()(x), attend(x))
+
+
+def test_a_sparse_operand_keeps_its_stock_product():
+    inputs = torch.eye(4).to_sparse(), torch.randn(4, 4)
+    fast = optimize(export(Function(lambda a, x: a @ x @ x), inputs))
+    assert calls_in(fast)["hotops.matmul"] == calls_in(fast)["aten.matmul"] == 1
+    assert_close(fast.module()(*inputs), inputs[1] @ inputs[1])
+
+
+def test_nodes_may_share_an_example_value():
+    x = torch.randn(4, 4)
+    program = export(Function(lambda x: x @ x.sin()), (x,))
+    first, second, *_ = program.graph.nodes
+    second.meta["val"] = first.meta["val"]
+    assert_close(optimize(program).module()(x), x @ x.sin())
 
 
 def test_other_dtypes_keep_the_stock_products():

@@ -1,6 +1,7 @@
 """The sets of arguments to verify on: those of `--inputs` files, and the program's examples."""
 
 import pickle
+import zipfile
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -40,10 +41,10 @@ def argument_sets(program: ExportedProgram, files: list[str]) -> list[ArgumentSe
 
 
 def _load(file: BinaryIO) -> Any:
-    head = file.read(256)
+    is_npy = file.read(6) == b"\x93NUMPY"
+    members = zipfile.ZipFile(file).namelist() if not is_npy and zipfile.is_zipfile(file) else []
     file.seek(0)
-    # A zip archive starts with the name of its first member.
-    if head.startswith(b"\x93NUMPY") or (head.startswith(b"PK") and b".npy" in head):
+    if is_npy or any(name.endswith(".npy") for name in members):
         return _load_numpy(file)
     try:
         return torch.load(file, map_location="cpu", weights_only=True)
@@ -60,7 +61,8 @@ def _load_numpy(file: BinaryIO) -> Any:
     loaded = numpy.load(file)
     if isinstance(loaded, numpy.ndarray):
         return torch.from_numpy(loaded)
-    tensors = {name: torch.from_numpy(array) for name, array in loaded.items()}
+    arrays = {name: x for name, x in loaded.items() if isinstance(x, numpy.ndarray)}
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     is_unnamed = list(tensors) == [f"arr_{i}" for i in range(len(tensors))]
     return list(tensors.values()) if is_unnamed else tensors
 

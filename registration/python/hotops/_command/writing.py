@@ -40,6 +40,9 @@ def save_package(
 
     # The package then draws the random numbers that the program does, so the two compare.
     options = {"fallback_random": True} | options
+    # Export records 2 as the least of a size that may be anything, and a program takes 1 too.
+    if all(sizes.lower <= 2 for sizes in program.range_constraints.values()):
+        options["aot_inductor.check_lowerbound"] = False
     with file.stream() as stream:
         try:
             aoti_compile_and_package(program, package_path=stream, inductor_configs=options)

@@ -16,7 +16,17 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from .effects import Effects, written_by
-from .nodes import arguments, is_plain, name_of, readers, same_kind, same_strides, set_value, value
+from .nodes import (
+    arguments,
+    is_plain,
+    name_of,
+    parts_of,
+    readers,
+    same_kind,
+    same_strides,
+    set_value,
+    value,
+)
 from .patterns import Pattern
 from .recorder import Recorder, UnrecordableError, on_examples
 from .strides import consequences, laid_out_as
@@ -127,11 +137,9 @@ class Rewriter:
     effects: Effects = field(init=False)
 
     def rewrite_module(self, module: GraphModule) -> None:
-        """Rewrites the bodies of branches, loops, checkpoints and `with` blocks too."""
-        for part in module.modules():
-            if isinstance(part, GraphModule):
-                self.rewrite(part.graph)
-                part.recompile()
+        for part in parts_of(module):
+            self.rewrite(part.graph)
+            part.recompile()
 
     def rewrite(self, graph: Graph) -> None:
         self.effects = Effects(graph)
@@ -186,8 +194,8 @@ class Rewriter:
         recorder = Recorder(place, fusion.results[0])
         try:
             replacements = self._record(fusion, recorder)
-        except UnrecordableError:
-            replacements = None
+        except (UnrecordableError, RuntimeError, IndexError):
+            replacements = None  # The replacement refuses inputs that the steps take.
         inputs = (x for node in recorder.added for x in node.all_input_nodes)
         if replacements is None or not all(x < place and x not in fusion.steps for x in inputs):
             recorder.undo()
@@ -219,6 +227,8 @@ class Rewriter:
         is_saved = rule.saves_more and self.may_want_gradients(value(fusion.results[0]))
         for node in inside:
             operands = [x for x in node.all_input_nodes if isinstance(value(x), torch.Tensor)]
+            if not all(is_plain(value(x)) for x in operands):
+                return None
             if operands and not effects.in_same_modes(node, place):
                 return None
             for x in [*operands, node]:
@@ -257,10 +267,12 @@ class Rewriter:
         return replacements
 
     def _relaid(self, node: Node, example: Any, skipped: list[Node]) -> dict[Node, Any] | None:
-        """Other strides can turn a `reshape` from a copy into a view, which a write would show."""
+        """Other strides can make a view of a `reshape` or a copy, which a write would show."""
+        if same_strides(value(node), example):
+            return {}
         changed = consequences(node, example, skipped)
-        later = (x for x in changed or () if x is not node)
-        return None if any(self.effects.is_written(x, x, None, ()) for x in later) else changed
+        is_written = any(self.effects.is_written(x, x, None, skipped) for x in changed or ())
+        return None if is_written else changed
 
 
 def _is_live(node: Node) -> bool:

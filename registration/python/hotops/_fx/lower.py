@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
-from .nodes import is_plain, same_kind, same_strides, value
+from .nodes import is_plain, parts_of, same_kind, same_strides, value
 from .recorder import Recorder, UnrecordableError
 
 _NAMES = set(
@@ -24,12 +24,12 @@ _NAMES = set(
     permute pow relu relu_ repeat_interleave reshape reshape_as scaled_dot_product_attention sigmoid
     silu softmax split squeeze swapaxes t tanh tensordot to transpose truediv type_as unbind
     unflatten unsqueeze view view_as where zeros zeros_like
-    _native_multi_head_attention _transformer_encoder_layer_fwd
+    divide multiply swapdims true_divide _native_multi_head_attention _transformer_encoder_layer_fwd
     """.split()  # noqa: SIM905
 )
 _FUNCTIONS = {
     getattr(space, name)
-    for space in (torch, functional, operator)
+    for space in (torch, torch.linalg, torch.special, functional, operator)
     for name in _NAMES
     if callable(getattr(space, name, None))
 }
@@ -44,8 +44,8 @@ def _name(node: Node) -> str:
 
 
 def has_true_examples(module: GraphModule) -> bool:
-    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
-    return not any(_name(node) in _RESHAPES_IN_PLACE for graph in graphs for node in graph.nodes)
+    nodes = (node for part in parts_of(module) for node in part.graph.nodes)
+    return not any(_name(node) in _RESHAPES_IN_PLACE for node in nodes)
 
 
 def _is_known(node: Node) -> bool:
@@ -113,7 +113,7 @@ def _read_after_write(writer: Node) -> None:
 
 
 def lower(module: GraphModule) -> None:
-    for part in module.modules():
-        for node in list(part.graph.nodes) if isinstance(part, GraphModule) else ():
+    for part in parts_of(module):
+        for node in list(part.graph.nodes):
             if not node._erased and _is_lowerable(node):
                 _lower(node)

@@ -6,18 +6,29 @@ symbolic. A question about them is answered yes only if that holds for all their
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 Size = Any  # An `int` or a `SymInt`, whose arithmetic type checkers do not follow.
 
+_SYNONYMS = {
+    **dict.fromkeys(["concat", "concatenate"], "cat"),
+    **dict.fromkeys(["divide", "true_divide"], "div"),
+    **dict.fromkeys(["swapaxes", "swapdims"], "transpose"),
+    "linalg_matmul": "matmul",
+    "multiply": "mul",
+    "negative": "neg",
+    "special_erf": "erf",
+    "special_expit": "sigmoid",
+    "special_softmax": "softmax",
+}
 _COPIES = {"clone", "contiguous"}
 _RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
 _RESHAPES |= {"view_as", "reshape_as", "alias"}
@@ -28,6 +39,18 @@ _CARRIERS = {*CASTS, "alias", "clone", "detach", "lift_fresh_copy"}
 LITERAL = (
     "hotops_literal"  # A key of `meta`: the number of an input that is `torch.tensor(number)`.
 )
+
+
+def parts_of(module: GraphModule) -> Iterator[GraphModule]:
+    """A module, and the bodies of its branches, loops, checkpoints and `with` blocks.
+
+    The body of a selective checkpoint is left out: its policy knows stock's operators by name.
+    """
+    if "_checkpoint_context_fn" not in module.meta:
+        yield module
+        for child in module.children():
+            if isinstance(child, GraphModule):
+                yield from parts_of(child)
 
 
 def value(argument: Any) -> Any:
@@ -59,7 +82,10 @@ def name_of(node: Any) -> str:
 @functools.cache
 def _short_name(target: OpOverload) -> str:
     space, name = target._schema.name.split("::")
-    return name.removesuffix("_") if space == "aten" else f"{space}.{name}"
+    if space != "aten":
+        return f"{space}.{name}"
+    name = name.removesuffix("_")
+    return _SYNONYMS.get(name, name)
 
 
 def arguments(node: Any) -> dict[str, Any]:
@@ -100,7 +126,7 @@ def is_last_dim(dim: Any, tensor: Tensor) -> bool:
 def order_of_dims(node: Any) -> list[int] | None:
     """The argument of the `permute` that a node amounts to."""
     name = name_of(node)
-    if name not in ("permute", "transpose", "swapaxes", "t", "mT", "numpy_T"):
+    if name not in ("permute", "transpose", "t", "mT", "numpy_T") or node.target._schema.is_mutable:
         return None
     order = list(range(value(node).dim()))
     if len(order) < 2 or name == "numpy_T":

@@ -16,7 +16,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._sympy.functions import FloorDiv
 
 from .nodes import Size, is_plain, same_sizes, value
@@ -60,6 +60,12 @@ def with_shape(x: torch.Tensor, shape: Sequence[Size]) -> torch.Tensor:
     return x if same_sizes(x.shape, shape) else x.reshape(shape)
 
 
+def transposed(x: torch.Tensor) -> torch.Tensor:
+    """`x.mT`, in the one spelling that Inductor still takes once it has decomposed a graph."""
+    *batch, rows, columns = range(x.dim())
+    return x.permute(*batch, columns, rows)
+
+
 class Recorder(TorchDispatchMode):
     """New nodes go before `place`, and are said to come from `origin`."""
 
@@ -67,6 +73,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.added: list[Node] = []
         self._place, self._origin = place, origin
+        self._examples: dict[Node, Any] = {}
         self._tensors: dict[int, Node] = {}
         self._scalars: dict[sympy.Basic, Node] = {}
 
@@ -78,7 +85,7 @@ class Recorder(TorchDispatchMode):
 
     def __call__(self, argument: Any) -> Any:
         """The argument with example values in the place of its nodes, for the code to use."""
-        return map_arg(argument, self._bind)
+        return map_arg(argument, self._example_of)
 
     def node_of(self, example: Any) -> Any:
         """The other way round."""
@@ -97,13 +104,21 @@ class Recorder(TorchDispatchMode):
                     self._add(operator.getitem, (node, index), {}, part)
         return result
 
-    def _bind(self, node: Node) -> Any:
-        example = value(node)
+    def _example_of(self, node: Node) -> Any:
+        if node not in self._examples:
+            example = value(node)
+            if id(example) in self._tensors:  # Nodes may share one, and are told apart by it.
+                with _disable_current_modes():
+                    example = example.detach()
+            self._bind(node, example)
+        return self._examples[node]
+
+    def _bind(self, node: Node, example: Any) -> None:
+        self._examples[node] = example
         if isinstance(example, torch.Tensor):
             self._tensors[id(example)] = node
         elif isinstance(example, _SYMBOLIC):
             self._scalars[example.node.expr] = node
-        return example
 
     def _add(self, target: Any, args: Any, kwargs: Any, result: Any) -> Node:
         graph, meta = self._place.graph, self._origin.meta
@@ -112,7 +127,7 @@ class Recorder(TorchDispatchMode):
         node.meta = {key: meta[key] for key in _PROVENANCE_AND_TAGS if key in meta}
         node.meta["example_value" if "example_value" in meta else "val"] = result
         self.added.append(node)
-        self._bind(node)
+        self._bind(node, result)
         return node
 
     def _node_of_leaf(self, example: Any) -> Any:

@@ -25,6 +25,7 @@ def _may_tell(node: Node) -> bool:
         return False
     return (
         not isinstance(node.target, OpOverload)
+        or node.target.namespace not in ("aten", "hotops")
         or node.target._schema.is_mutable
         or "unbacked_bindings" in node.meta
         or (
@@ -38,8 +39,6 @@ def _may_tell(node: Node) -> bool:
 def consequences(node: Node, example: Tensor, skipped: list[Node]) -> dict[Node, Any] | None:
     """The example values that change if this is the node's. None if that could be noticed."""
     changed: dict[Node, Any] = {node: example}
-    if same_strides(value(node), example):
-        return changed
     waiting = [user for user in readers(node) if user not in skipped]
     heapq.heapify(waiting)
     seen = set(waiting)
@@ -64,9 +63,7 @@ def consequences(node: Node, example: Tensor, skipped: list[Node]) -> dict[Node,
 def laid_out_as(x: Tensor, model: Tensor) -> Tensor:
     """`x`, copied into the order of dims that `model` has."""
     order = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(model)[0]
+    if order == sorted(order):
+        return x.clone(memory_format=torch.contiguous_format)
     back = sorted(range(len(order)), key=order.__getitem__)
-    return (
-        x.contiguous()
-        if order == back == sorted(order)
-        else x.permute(order).contiguous().permute(back)
-    )
+    return x.permute(order).clone(memory_format=torch.contiguous_format).permute(back)

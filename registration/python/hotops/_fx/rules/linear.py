@@ -24,7 +24,7 @@ from ..nodes import (
     value,
 )
 from ..patterns import Pattern, argument, either, named, number, op, plus, reshaped, tensor, times
-from ..recorder import Recorder, with_shape
+from ..recorder import Recorder, transposed, with_shape
 from .swish import swish_of
 
 ops = torch.ops.hotops
@@ -75,7 +75,7 @@ def _product(*names: str) -> Finder:
             return Fusion([node], [node], views, lambda use: ops.linear(*use([a, b.args[0], bias])))
         if bias is not None:
             return Fusion(
-                [node], [node], views, lambda use: ops.linear(use(a), use(b).t(), use(bias))
+                [node], [node], views, lambda use: ops.linear(use(a), transposed(use(b)), use(bias))
             )
         return Fusion([node], [node], views, lambda use: ops.matmul(*use([a, b])))
 
@@ -143,7 +143,7 @@ def _again(
 def _with_bias(product: Tensor, bias: Tensor, **operands: Any) -> Tensor | None:
     is_row = bias.dim() == 1 and bias.dtype == product.dtype
     has_columns = operands["b" if "b" in operands else "weight"].dim() > 1
-    if is_row and has_columns and equal(len(bias), product.shape[-1]):
+    if is_row and has_columns and equal(bias.shape[0], product.shape[-1]):
         return _again(bias=bias, **operands)
     return None
 

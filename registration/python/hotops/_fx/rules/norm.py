@@ -53,7 +53,8 @@ def _with_weight(x: Tensor, shape: list[int], weight: Tensor, eps: float | None)
 
 def _without_casts(x: Tensor, wide: Tensor, shape: list[int], eps: float) -> Tensor | None:
     """Our kernels compute in FP32 anyway."""
-    return ops.rms_norm(x, shape, None, eps) if wide.dtype == torch.float32 else None
+    is_widened = x.dtype in FLOATS and wide.dtype == torch.float32
+    return ops.rms_norm(x, shape, None, eps) if is_widened else None
 
 
 _squared = named("squared", either(_x, call_of(CASTS, _x)))

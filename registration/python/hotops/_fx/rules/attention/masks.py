@@ -42,6 +42,12 @@ def _operand(use: Recorder, step: Step, batch: Sequence[Size]) -> Any:
     return _rebatched(x, step.batch, batch)
 
 
+def term_of(step: Step, x: Tensor) -> Tensor:
+    """What an "add" step with this operand adds."""
+    x = x if x.dtype == torch.float32 else x.float()
+    return x if step.number == 1 else x * step.number
+
+
 class Folded:
     """The scores are (query * factors) @ key.mT * scale, and then the `masks` in turn."""
 
@@ -97,9 +103,7 @@ class Folded:
         mask: Any = None
         for step, x in pairs:
             if step.kind == "add":
-                term = x if x.dtype == query.dtype else x.to(query.dtype)
-                term = term if step.number == 1 else term * step.number
-                mask = term if mask is None else mask + term
+                mask = term_of(step, x) if mask is None else mask + term_of(step, x)
             else:
                 others = query.new_zeros(()) if mask is None else mask
                 choices = (others, step.number) if step.kind == "keep" else (step.number, others)

@@ -15,6 +15,7 @@ from ...nodes import (
     arguments,
     constant,
     equal,
+    is_plain,
     is_reshape,
     name_of,
     order_of_dims,
@@ -23,7 +24,7 @@ from ...nodes import (
     swaps_last_dims,
     value,
 )
-from ...recorder import Recorder, with_shape
+from ...recorder import Recorder, transposed, with_shape
 
 
 def scaling(node: Any) -> tuple[Node, float, list[Node]] | None:
@@ -81,7 +82,7 @@ class Operand:
         best, form = self, self._earlier(with_factor, heads)
         while form and effects.in_same_modes(form.passed[-1], reader):
             example = value(form.source)
-            if same_sizes(example.shape[-2:], form.matrix):
+            if is_plain(example) and same_sizes(example.shape[-2:], form.matrix):
                 best = form if equal(example.stride(-2 if form.is_transposed else -1), 1) else best
             form = form._earlier(with_factor, heads)
         return best
@@ -90,7 +91,7 @@ class Operand:
         """With these dims before the matrices, less the repeats in the last."""
         heads = [size // self.repeats for size in batch[-1:]]
         x = with_shape(use(self.source), [*batch[:-1], *heads, *self.matrix])
-        return x.transpose(-2, -1) if self.is_transposed else x
+        return transposed(x) if self.is_transposed else x
 
     def _earlier(self, with_factor: bool, heads: Size) -> "Operand | None":
         node: Any = self.source

@@ -10,9 +10,9 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...engine import Fusion, Rewriter, Target
-from ...nodes import Size, is_reshape, name_of, readers, same_sizes, value
+from ...nodes import Size, equal, is_reshape, name_of, readers, same_sizes, value
 from ...recorder import Recorder, with_shape
-from .masks import Folded
+from .masks import Folded, term_of
 from .operands import factor_of, is_grouped, operand
 from .products import Product, products_at
 from .scores import Scores, scores_behind
@@ -73,8 +73,8 @@ def _stepwise(inputs: list[Tensor], folded: Folded, masks: list[Tensor], scale: 
         words.append(step.kind)
         if step.kind != "add":
             numbers.append(float(step.number))
-        elif step.number != 1:
-            masks[index] = masks[index] * step.number
+        else:
+            masks[index] = term_of(step, masks[index])
     steps = " ".join([*words, "softmax", "matmul"])
     return ops.stepwise_attention(*inputs, steps, masks, numbers, [-1], keep_strides=False)
 
@@ -97,7 +97,12 @@ def _fusion(node: Node, second: Product, scores: Scores, rewriter: Rewriter) -> 
     shape = [*last_batch, inputs[0].shape[-2], inputs[2].shape[-1]]
     if any(statically_known_true(x.shape[-1] > _WIDEST_HEAD) for x in inputs):
         return None
-    if len(second.order) != len(shape):  # The value has batch dims that the scores lack.
+    # Values that broadcast the weights, or empty scores, make no attention of this shape.
+    if len(second.order) != len(shape) or any(
+        equal(size, 0) for size in (*shape, inputs[2].shape[-2])
+    ):
+        return None
+    if not same_sizes(value(node).shape, [shape[dim] for dim in second.order]):
         return None
 
     batch = _batch_and_heads(scores)
