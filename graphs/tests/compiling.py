@@ -96,4 +96,5 @@ class Forces(nn.Module):
 
     def forward(self, positions):
         energy = self.energy(positions).sum()
-        return energy, torch.autograd.grad(energy, positions, create_graph=self.training)[0]
+        total = energy if self.training else energy.detach()
+        return total, torch.autograd.grad(energy, positions, create_graph=self.training)[0]
