@@ -16,6 +16,9 @@ Call = Callable[[], Any]
 # Each call is repeated for about this long, within these counts.
 BUDGET_MS = {"cuda": 30, "cpu": 1500}
 FEWEST_RUNS, MOST_RUNS = 3, 200
+# A shorter CPU call runs once more, untimed, before each timed run. Otherwise it would pay for the
+# peer before it, whose freed temporaries can make malloc hand pages back to the system.
+REHEARSED_MS = 5
 # The GPU idles this long before a call, so that it never waits for the host inside one.
 HEAD_START_CYCLES = 500_000
 # Below this traffic, launch and cache count, and the floor is a copy of as many bytes.
@@ -79,17 +82,21 @@ def _start(call: Call, device: str) -> Callable[[], float]:
 
 def time_calls(calls: Mapping[str, Call], device: str) -> dict[str, float]:
     """Median milliseconds of interleaved runs, after a warm-up."""
-    runs = {}
+    runs, rehearsed = {}, set()
     for name, call in calls.items():
         call()
         # An empty call still costs the head start and a cache flush on the GPU.
         cost = _start(call, device)() + (0.6 if device == "cuda" else 0)
         runs[name] = min(max(int(BUDGET_MS[device] / cost), FEWEST_RUNS), MOST_RUNS)
+        if device == "cpu" and cost < REHEARSED_MS:
+            rehearsed.add(name)
     rounds = max(runs.values())
     pending: dict[str, list[Callable[[], float]]] = {name: [] for name in calls}
     for number in range(rounds):
         for name, call in calls.items():
             if len(pending[name]) * rounds <= number * runs[name]:
+                if name in rehearsed:
+                    call()
                 pending[name].append(_start(call, device))
     return {name: statistics.median(read() for read in reads) for name, reads in pending.items()}
 

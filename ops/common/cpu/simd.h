@@ -75,13 +75,17 @@ void store(void* to, V v) {
 /// AVX-512's mask for the first `bytes` of a vector, which are fewer than all.
 inline uint64_t byte_mask(uint64_t bytes) { return (uint64_t{1} << bytes) - 1; }
 
-/// AVX2's, for a multiple of 4.
-inline __m256i word_mask(uint64_t bytes) {
-  return bits_as<__m256i>(Vec<int32_t, 8>{0, 4, 8, 12, 16, 20, 24, 28} < static_cast<int>(bytes));
+/// AVX2's, for those of `kWords` words of 4 bytes that lie whole within the first `bytes`.
+template <int kWords>
+auto word_mask(uint64_t bytes) {
+  return [bytes]<int... kWord>(std::integer_sequence<int, kWord...>) {
+    return bits_as<Vec<long long, kWords / 2>>(Vec<int32_t, kWords>{4 * kWord + 3 ...} <
+                                               static_cast<int>(bytes));
+  }(std::make_integer_sequence<int, kWords>{});
 }
 #endif
 
-/// Fills `to` with `count` elements, which are fewer than N, and then zeros. A masked move saves
+/// Fills `to` with `count` elements, from 1 to N - 1, and then zeros. A masked move saves
 /// the dozens of cycles that a call of memcpy and the load after it take.
 template <class T, int N>
 void load_first(T (&to)[N], const T* from, int64_t count) {
@@ -90,14 +94,22 @@ void load_first(T (&to)[N], const T* from, int64_t count) {
   if constexpr (sizeof(to) == 64) return store(to, _mm512_maskz_loadu_epi8(byte_mask(bytes), from));
   if constexpr (sizeof(to) == 32) return store(to, _mm256_maskz_loadu_epi8(byte_mask(bytes), from));
 #elif defined(HOTOPS_X86)
-  if constexpr (sizeof(to) == 32)
-    return store(to, _mm256_maskload_epi32(reinterpret_cast<const int*>(from), word_mask(bytes)));
+  const auto* words = reinterpret_cast<const int*>(from);
+  if constexpr (sizeof(to) == 32 && sizeof(T) >= 4)
+    return store(to, _mm256_maskload_epi32(words, word_mask<8>(bytes)));
+  if constexpr (sizeof(to) == 16 && sizeof(T) == 2) {
+    // The last element may be half of a word.
+    using Halves = Vec<uint16_t, 8>;
+    const auto last = static_cast<uint16_t>(count - 1);
+    const auto whole = bits_as<Halves>(_mm_maskload_epi32(words, word_mask<4>(bytes)));
+    return store(to, Halves{0, 1, 2, 3, 4, 5, 6, 7} == last ? load<uint16_t>(from + last) : whole);
+  }
 #endif
   std::memset(to, 0, sizeof(to));
   std::memcpy(to, from, bytes);
 }
 
-/// Stores the first `count` elements of `from`, which are fewer than N.
+/// Stores the first `count` elements of `from`, from 1 to N - 1.
 template <class T, int N>
 void store_first(T* to, const T (&from)[N], int64_t count) {
   const uint64_t bytes = count * sizeof(T);
@@ -107,9 +119,14 @@ void store_first(T* to, const T (&from)[N], int64_t count) {
   if constexpr (sizeof(from) == 32)
     return _mm256_mask_storeu_epi8(to, byte_mask(bytes), load<__m256i>(from));
 #elif defined(HOTOPS_X86)
-  if constexpr (sizeof(from) == 32)
-    return _mm256_maskstore_epi32(reinterpret_cast<int*>(to), word_mask(bytes),
-                                  load<__m256i>(from));
+  auto* words = reinterpret_cast<int*>(to);
+  if constexpr (sizeof(from) == 32 && sizeof(T) >= 4)
+    return _mm256_maskstore_epi32(words, word_mask<8>(bytes), load<__m256i>(from));
+  if constexpr (sizeof(from) == 16 && sizeof(T) == 2) {
+    to[count - 1] = from[count - 1];
+    if (count > 1) _mm_maskstore_epi32(words, word_mask<4>(bytes), load<__m128i>(from));
+    return;
+  }
 #endif
   std::memcpy(to, from, bytes);
 }
