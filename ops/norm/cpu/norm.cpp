@@ -7,8 +7,9 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <initializer_list>
+#include <functional>
 
+#include "ops/common/cpu/rows.h"
 #include "ops/common/cpu/threads.h"
 #include "ops/common/integers.h"
 
@@ -23,47 +24,38 @@ int threads_for(int64_t elements, int64_t parts) {
   return static_cast<int>(std::min<int64_t>(ops::cpu::threads_for(elements), parts));
 }
 
-/// Moves an operand's start to `row`, and shortens `rows` to those that are evenly spaced from it.
-void start_at(Operand& operand, int64_t row, int64_t& rows) {
-  if (operand.data == nullptr) return;
-  if (operand.dims > 1) rows = std::min(rows, operand.sizes[0] - row % operand.sizes[0]);
-  int64_t offset = 0;
-  for (int dim = 0; dim + 1 < operand.dims; row /= operand.sizes[dim++])
-    offset += row % operand.sizes[dim] * operand.strides[dim];
-  offset += row * operand.strides[operand.dims - 1];
-  operand.data = static_cast<const std::byte*>(operand.data) + offset * size_of(operand.dtype);
-  operand.dims = 1;
-}
-
 /// The address of one element of a result, which may be null.
 void* element(void* result, int64_t index, Dtype dtype) {
   return result ? static_cast<std::byte*>(result) + index * size_of(dtype) : nullptr;
 }
 
-/// The first run of `rows`.
-Forward run_of(Forward run, Range rows) {
-  run.rows = rows.end - rows.begin;
-  for (Operand* operand : {&run.x, &run.residual}) start_at(*operand, rows.begin, run.rows);
-  run.result = element(run.result, rows.begin * run.width, run.x.dtype);
-  run.sum = element(run.sum, rows.begin * run.width, run.x.dtype);
-  return run;
-}
-
-Backward run_of(Backward run, Range rows) {
-  run.rows = rows.end - rows.begin;
-  for (Operand* operand : {&run.x, &run.grad, &run.sum_grad})
-    start_at(*operand, rows.begin, run.rows);
-  run.x_grad = element(run.x_grad, rows.begin * run.width, run.x.dtype);
-  return run;
-}
-
-template <class Problem, class Kernel>
-void for_each_run(const Problem& problem, Range rows, Kernel kernel) {
-  while (rows.begin < rows.end) {
-    const Problem run = run_of(problem, rows);
+/// Calls `kernel` with each evenly spaced run of `rows`, as a problem of its own.
+template <class Kernel>
+void for_each_run(const Forward& problem, Range rows, Kernel kernel) {
+  Forward run = problem;
+  const auto visit = [&](Range part, const void* x, const void* residual) {
+    run.rows = part.size();
+    run.x.data = x;
+    run.residual.data = residual;
+    run.result = element(problem.result, part.begin * run.width, run.x.dtype);
+    run.sum = element(problem.sum, part.begin * run.width, run.x.dtype);
     kernel(run);
-    rows.begin += run.rows;
-  }
+  };
+  ops::cpu::for_each_run(rows, visit, problem.x, problem.residual);
+}
+
+template <class Kernel>
+void for_each_run(const Backward& problem, Range rows, Kernel kernel) {
+  Backward run = problem;
+  const auto visit = [&](Range part, const void* x, const void* grad, const void* sum_grad) {
+    run.rows = part.size();
+    run.x.data = x;
+    run.grad.data = grad;
+    run.sum_grad.data = sum_grad;
+    run.x_grad = element(problem.x_grad, part.begin * run.width, run.x.dtype);
+    kernel(run);
+  };
+  ops::cpu::for_each_run(rows, visit, problem.x, problem.grad, problem.sum_grad);
 }
 
 int group_count(const Backward& problem) {
@@ -81,6 +73,14 @@ int64_t group_pitch(const Backward& problem) {
   return arrays * round_up(problem.width, kSumPadding);
 }
 
+/// The error of a sum in floats grows with its length. So a group of more rows than this sums them
+/// a batch at a time, in a second array, and adds each batch to its own sums.
+constexpr int64_t kBatchRows = 256;
+
+bool has_batches(const Backward& problem) {
+  return problem.rows > kBatchRows * group_count(problem);
+}
+
 }  // namespace
 
 ChooseKernels* chosen_kernels() { return HOTOPS_FOR_ISA(ops::cpu::chosen_isa(), norm_kernels); }
@@ -94,7 +94,8 @@ void forward(const Forward& problem, ChooseKernels* choose) {
 }
 
 int64_t scratch_bytes(const Backward& problem) {
-  return group_count(problem) * group_pitch(problem) * int64_t{sizeof(float)};
+  const int64_t arrays = has_batches(problem) ? 2 : 1;
+  return arrays * group_count(problem) * group_pitch(problem) * int64_t{sizeof(float)};
 }
 
 void backward(const Backward& problem, void* scratch, ChooseKernels* choose) {
@@ -105,16 +106,25 @@ void backward(const Backward& problem, void* scratch, ChooseKernels* choose) {
   const int64_t bias_start = problem.weight_grad ? vectors * kSumPadding : 0;
   auto* const all_sums = static_cast<float*>(scratch);
 
+  const auto sum_batch = [&](Range rows, float* sums) {
+    std::fill_n(sums, pitch, 0.0F);
+    for_each_run(problem, rows, [&](const Backward& run) {
+      kernels.backward(run, run.weight_grad ? sums : nullptr,
+                       run.bias_grad ? sums + bias_start : nullptr);
+    });
+  };
   const int threads = threads_for(problem.rows * problem.width, groups);
   on_threads(threads, [&](int thread) {
     const auto [first, last] = Range{0, groups}.part(thread, threads);
-    for (auto group = static_cast<int>(first); group < last; ++group) {
-      float* sums = all_sums + group * pitch;
-      std::fill_n(sums, pitch, 0.0F);
-      for_each_run(problem, Range{0, problem.rows}.part(group, groups), [&](const Backward& run) {
-        kernels.backward(run, run.weight_grad ? sums : nullptr,
-                         run.bias_grad ? sums + bias_start : nullptr);
-      });
+    for (int64_t group = first; group < last; ++group) {
+      const Range rows = Range{0, problem.rows}.part(group, groups);
+      float* const sums = all_sums + group * pitch;
+      sum_batch(rows.piece(0, kBatchRows), sums);
+      for (int64_t batch = 1; batch * kBatchRows < rows.size(); ++batch) {
+        float* const more = sums + groups * pitch;
+        sum_batch(rows.piece(batch, kBatchRows), more);
+        std::transform(sums, sums + pitch, more, sums, std::plus());
+      }
     }
   });
 

@@ -38,7 +38,7 @@ Vec<float> fetch(const T* from, int64_t /*one*/) {
 
 template <class T>
 const T* row_of(const Rows& rows, int64_t row) {
-  return static_cast<const T*>(rows.data) + rows.first + row * rows.pitch;
+  return static_cast<const T*>(rows.data) + row * rows.pitch;
 }
 
 template <class T>

@@ -8,10 +8,9 @@
 
 namespace hotops::ops::rotary::cpu {
 
-/// In elements from `data`, row r starts at first + r * pitch.
+/// In elements from `data`, row r starts at r * pitch.
 struct Rows {
   const void* data = nullptr;
-  int64_t first = 0;
   int64_t pitch = 0;
 };
 

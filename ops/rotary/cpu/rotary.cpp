@@ -3,9 +3,9 @@
 #include "ops/rotary/cpu/rotary.h"
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 
+#include "ops/common/cpu/rows.h"
 #include "ops/common/cpu/threads.h"
 
 namespace hotops::ops::rotary::cpu {
@@ -14,54 +14,18 @@ namespace {
 using ops::cpu::Isa;
 using ops::cpu::Range;
 
-/// Walks an input's rows as an odometer does, since a division would cost as much as a short run.
-class Cursor {
- public:
-  Cursor(const Operand& operand, int64_t row) : operand_(operand) {
-    for (int dim = 0; row > 0; row /= operand.sizes[dim++]) {
-      digits_[dim] = row % operand.sizes[dim];
-      offset_ += digits_[dim] * operand.strides[dim];
-    }
-  }
-
-  int64_t evenly_spaced_rows() const { return operand_.sizes[0] - digits_[0]; }
-
-  /// Gives so many of those, and moves past them.
-  Rows take(int64_t count) {
-    const Rows rows{.data = operand_.data, .first = offset_, .pitch = operand_.strides[0]};
-    for (int dim = 0; dim < operand_.dims; ++dim, count = 1) {
-      digits_[dim] += count;
-      offset_ += count * operand_.strides[dim];
-      if (digits_[dim] < operand_.sizes[dim]) break;
-      digits_[dim] = 0;
-      offset_ -= operand_.sizes[dim] * operand_.strides[dim];
-    }
-    return rows;
-  }
-
- private:
-  const Operand& operand_;
-  std::array<int64_t, Operand::kMaxDims> digits_{};
-  int64_t offset_ = 0;
-};
-
 void run_part(const Problem& problem, Kernel* kernel, Range part) {
-  Cursor x(problem.x, part.begin);
-  Cursor cos(problem.cos, part.begin);
-  Cursor sin(problem.sin, part.begin);
   const int64_t row_bytes = problem.width * size_of(problem.x.dtype);
-  for (int64_t row = part.begin; row < part.end;) {
-    const int64_t count = std::min({part.end - row, x.evenly_spaced_rows(),
-                                    cos.evenly_spaced_rows(), sin.evenly_spaced_rows()});
+  const auto visit = [&](Range rows, const void* x, const void* cos, const void* sin) {
     kernel({.is_backward = problem.is_backward,
-            .count = count,
+            .count = rows.size(),
             .width = problem.width,
-            .x = x.take(count),
-            .cos = cos.take(count),
-            .sin = sin.take(count),
-            .result = static_cast<std::byte*>(problem.result) + row * row_bytes});
-    row += count;
-  }
+            .x = {x, problem.x.strides[0]},
+            .cos = {cos, problem.cos.strides[0]},
+            .sin = {sin, problem.sin.strides[0]},
+            .result = static_cast<std::byte*>(problem.result) + rows.begin * row_bytes});
+  };
+  ops::cpu::for_each_run(part, visit, problem.x, problem.cos, problem.sin);
 }
 
 /// A narrow row takes the widest build whose vector half of it fills. If it fills none, that is

@@ -167,7 +167,7 @@ def test_few_wide_rows(kind, dtype, shape, device):
 def test_many_rows(kind, dtype, device):
     """Enough that each of a GPU's blocks takes several, for each way to cut a row up."""
     on_gpu = [(70_000, 64), (9_001, 130), (4_099, 768), (1_201, 4_096), (601, 8_193), (300, 20_000)]
-    for shape in [(70_000, 7), *(on_gpu if device == "cuda" else [(2_101, 65)])]:
+    for shape in [(70_000, 7), *(on_gpu if device == "cuda" else [(2_101, 65), (600_000, 3)])]:
         check(kind, kind.inputs(*shape, dtype, device))
 
 
