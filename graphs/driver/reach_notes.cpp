@@ -16,9 +16,16 @@ struct Needs {
   const char* device = "a CPU, or a GPU that hotops was built for,";
   const char* size = "larger inputs";
   const char* input = "";
+  const char* switched_off = "HOTOPS_TENSOR_CORES is 'never'";
 };
 
-Needs needs_of(const std::string& route) {
+Needs needs_of(const std::string& route, c10::Device device) {
+  if (route.starts_with("hotops::matmul/") && device.is_cpu()) {
+    return {"an x86 CPU with AVX2 and a libtorch with oneDNN, or a Hopper GPU, such as an H100,",
+            "a large product with an activation or a residual, or HOTOPS_ONEDNN=always,",
+            "; on a CPU, ours multiplies dense FP32 rows by one matrix",
+            "HOTOPS_ONEDNN is 'never', or torch.backends.mkldnn is disabled"};
+  }
   if (route.starts_with("hotops::matmul/")) {
     return {"FP32 products from about 2 GFLOP on a Hopper GPU, such as an H100,",
             "products from about 2 GFLOP (1024 x 1024 x 1024), or HOTOPS_TENSOR_CORES=always,",
@@ -38,7 +45,7 @@ Needs needs_of(const std::string& route) {
 }
 
 std::string why_stock(const std::string& route, const std::string& reason, c10::Device device) {
-  const Needs needs = needs_of(route);
+  const Needs needs = needs_of(route, device);
   if (reason == reasons::kDevice) {
     return c10::str("this build has no kernel for the device, ", device, "; ", needs.device,
                     " would exercise ours");
@@ -50,7 +57,7 @@ std::string why_stock(const std::string& route, const std::string& reason, c10::
     return c10::str("TF32 is allowed, by ", tf32_allowed_by().value_or("the model's own code"),
                     "; --fp32 would forbid it and exercise our kernel");
   }
-  if (reason == reasons::kSwitch) return "HOTOPS_TENSOR_CORES is 'never'";
+  if (reason == reasons::kSwitch) return needs.switched_off;
   return c10::str("we have no kernel for the dtype, layout or shape of the input", needs.input);
 }
 

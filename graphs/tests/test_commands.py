@@ -134,7 +134,10 @@ def test_doctor_checks_each_operator(hotops, device, monkeypatch):
         ("HOTOPS_TENSOR_CORES", "never", [], "because HOTOPS_TENSOR_CORES is never"),
     ],
 )
-def test_doctor_says_why_the_kernel_is_off(hotops, program, device, variable, value, flags, status):
+def test_doctor_says_why_the_kernel_is_off(
+    hotops, program, device, variable, value, flags, status, monkeypatch
+):
+    monkeypatch.setenv("HOTOPS_ONEDNN", "never")  # The CPU's kernel heeds none of these variables.
     # In a process of its own, since torch reads its variable once.
     command = [
         "env",

@@ -9,6 +9,8 @@ import pytest
 import torch
 from torch import nn
 
+from watching import has_onednn_kernel
+
 SWISH = "def forward(self, x):\n  return x * torch.sigmoid(x)"
 PRODUCT = "def forward(self, x, y):\n  return torch.tanh(x @ y)"
 
@@ -50,14 +52,23 @@ def test_routes_and_what_is_left_share_the_time(report, save_script, device):
     assert "none of our kernels" not in notes(found)
 
 
-def test_products_on_a_cpu_say_what_would_exercise_our_kernel(hotops, report, save_script):
+@pytest.mark.skipif(not has_onednn_kernel(), reason="products have no kernel for this CPU")
+def test_products_on_a_cpu_say_what_would_exercise_our_kernel(
+    hotops, report, save_script, monkeypatch
+):
     words = save_script(PRODUCT), "randn:4x4", "randn:4x4"
     found = report(*words)
     assert (found["verified"], found["ran_our_kernels"]) == (True, False)
-    assert routes(found)["hotops::matmul/stock"]["reasons"] == {"device": 1}
+    assert routes(found)["hotops::matmul/stock"]["reasons"] == {"size": 1}
     text = hotops.ok("optimize", *words, "-o", "fast.pt", "--iters", 0)
-    for part in "none of our kernels ran", "Hopper", "hotops::matmul/stock  1 call", "aten::tanh":
+    advice = "HOTOPS_ONEDNN=always"
+    for part in "none of our kernels ran", advice, "hotops::matmul/stock  1 call", "aten::tanh":
         assert part in text
+    monkeypatch.setenv("HOTOPS_ONEDNN", "always")
+    found = report(*words)
+    assert (found["verified"], list(routes(found))) == (True, ["hotops::matmul/onednn"])
+    monkeypatch.setenv("HOTOPS_ONEDNN", "never")
+    assert "because HOTOPS_ONEDNN is 'never'" in notes(report(*words))
 
 
 def test_an_input_that_our_kernel_does_not_take_is_named(report, save_script):

@@ -7,6 +7,6 @@ inline constexpr char kDevice[] = "device";  ///< The build has no kernel for th
 inline constexpr char kInput[] = "input";    ///< Nor for this dtype, layout or number of dims.
 inline constexpr char kSize[] = "size";      ///< Stock is as fast at this size.
 inline constexpr char kTf32[] = "tf32";      ///< The user allows TF32, which is faster still.
-inline constexpr char kSwitch[] = "switch";  ///< HOTOPS_TENSOR_CORES is "never".
+inline constexpr char kSwitch[] = "switch";  ///< A setting turns our kernel off.
 
 }  // namespace hotops::ops::reasons

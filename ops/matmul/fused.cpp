@@ -9,6 +9,7 @@
 #include "ops/common/integers.h"
 #include "ops/common/route.h"
 #include "ops/matmul/hopper.h"
+#include "ops/matmul/onednn.h"
 
 namespace hotops::ops::matmul {
 namespace {
@@ -21,8 +22,7 @@ bool suits(const at::Tensor& x, const Layer& layer, const Layer& first) {
   const auto& [weight, bias] = layer;
   return holds_matrices(x.device(), weight) && weight.dim() == 2 && weight.size(1) == x.size(-1) &&
          weight.size(0) % 4 == 0 && weight.strides() == first.weight.strides() &&
-         (!bias.defined() || (is_fp32_on(x.device(), bias) && bias.dim() == 1 &&
-                              bias.size(0) == weight.size(0) && bias.is_contiguous()));
+         is_row_bias(x.device(), bias, weight.size(0)) && (!bias.defined() || bias.is_contiguous());
 }
 
 std::optional<HopperRoute> route_of(const at::Tensor& x, c10::ArrayRef<Layer> layers,
@@ -75,22 +75,43 @@ std::vector<at::Tensor> run(const at::Tensor& x, c10::ArrayRef<Layer> layers,
   return results;
 }
 
+onednn::Operands on_cpu(const at::Tensor& x, const Layer& layer) {
+  return {x, layer.weight, layer.bias, /*is_weight=*/true};
+}
+
+bool fuses_on_cpu(const at::Tensor& x, const Layer& layer) {
+  return !onednn::why_stock(on_cpu(x, layer), /*has_epilogue=*/true);
+}
+
+/// Whether the residual is laid out as the layer's result will be.
+bool is_like_result(const at::Tensor& residual, const at::Tensor& x, const Layer& layer) {
+  c10::DimVector sizes(x.sizes());
+  sizes.back() = layer.weight.size(0);
+  return is_fp32_on(x.device(), residual) && residual.is_contiguous() && residual.sizes() == sizes;
+}
+
 }  // namespace
 
 std::optional<at::Tensor> linear_add(const at::Tensor& x, const Layer& layer,
                                      const at::Tensor& residual) {
-  const std::optional<HopperRoute> route = route_of(x, layer, /*is_gated=*/false);
-  if (!route || !is_fp32_on(x.device(), residual) || !residual.is_contiguous() ||
-      !is_aligned(residual.const_data_ptr(), 16)) {
-    return std::nullopt;
+  if (x.is_cpu()) {
+    if (!fuses_on_cpu(x, layer) || !is_like_result(residual, x, layer)) return std::nullopt;
+    return onednn::run(on_cpu(x, layer), {.residual = residual.const_data_ptr<float>()});
   }
-  c10::DimVector sizes(x.sizes());
-  sizes.back() = layer.weight.size(0);
-  if (residual.sizes() != sizes) return std::nullopt;
+  const std::optional<HopperRoute> route = route_of(x, layer, /*is_gated=*/false);
+  if (!route || !is_like_result(residual, x, layer) || !is_aligned(residual.const_data_ptr(), 16))
+    return std::nullopt;
   return run(x, layer, *route, residual.const_data_ptr<float>())[0];
 }
 
 std::optional<at::Tensor> gated_linear(const at::Tensor& x, const Layer& gate, const Layer& up) {
+  if (x.is_cpu()) {
+    if (!fuses_on_cpu(x, gate) || !fuses_on_cpu(x, up) || gate.weight.size(0) != up.weight.size(0))
+      return std::nullopt;
+    const at::Tensor factor = onednn::run(on_cpu(x, up), {});
+    return onednn::run(on_cpu(x, gate), {.activation = Activation::kSwish,
+                                         .factor = factor.const_data_ptr<float>()});
+  }
   const Layer layers[] = {gate, up};
   const std::optional<HopperRoute> route = route_of(x, layers, /*is_gated=*/true);
   if (!route || gate.weight.size(0) != up.weight.size(0)) return std::nullopt;

@@ -1,5 +1,6 @@
-// Linear layers and what surrounds them, as one call of the Hopper kernels. Each function takes any
-// tensors, and gives nothing unless those kernels take the call. None records a derivative.
+// Linear layers and what surrounds them, as one call of the Hopper kernels, or in the epilogue of
+// oneDNN's. Each function takes any tensors, and gives nothing unless one of those takes the call.
+// None records a derivative.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -20,10 +21,10 @@ struct Layer {
 std::optional<at::Tensor> linear_add(const at::Tensor& x, const Layer& layer,
                                      const at::Tensor& residual);
 
-/// swiglu of the two layers' results, neither of which is stored.
+/// swiglu of the two layers' results. A GPU stores neither, and a CPU only that of `up`.
 std::optional<at::Tensor> gated_linear(const at::Tensor& x, const Layer& gate, const Layer& up);
 
-/// The contiguous results of up to three layers.
+/// The contiguous results of up to three layers, on a GPU.
 std::optional<std::vector<at::Tensor>> linears(const at::Tensor& x, c10::ArrayRef<Layer> layers);
 
 }  // namespace hotops::ops::matmul

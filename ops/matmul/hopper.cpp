@@ -9,7 +9,6 @@
 #include "ops/common/device.h"
 #include "ops/common/integers.h"
 #include "ops/common/route.h"
-#include "ops/common/tensors.h"
 #if HOTOPS_WITH_HOPPER
 #include "ops/matmul/cuda/matmul.h"
 #endif
@@ -44,14 +43,6 @@ at::Tensor align_a(Problem& p, const at::Tensor& owner) {
 }
 
 }  // namespace
-
-bool is_fp32_on(c10::Device device, const at::Tensor& tensor) {
-  return is_plain(tensor) && tensor.scalar_type() == c10::kFloat && tensor.device() == device;
-}
-
-bool holds_matrices(c10::Device device, const at::Tensor& tensor) {
-  return is_fp32_on(device, tensor) && tensor.dim() >= 2 && tensor.numel() > 0;
-}
 
 bool allows_tf32() {
   return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==

@@ -3,12 +3,11 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "ops/matmul/operands.h"
 #include "ops/matmul/route.h"
 
 namespace hotops::ops::matmul {
 
-bool is_fp32_on(c10::Device device, const at::Tensor& tensor);
-bool holds_matrices(c10::Device device, const at::Tensor& tensor);
 bool allows_tf32();
 
 Layout layout_of(const at::Tensor& operand);

@@ -10,6 +10,7 @@
 #include "ops/common/tensors.h"
 #include "ops/gate/gate.h"
 #include "ops/matmul/hopper.h"
+#include "ops/matmul/onednn.h"
 #include "ops/matmul/route.h"
 #include "ops/matmul/stock.h"
 
@@ -59,10 +60,22 @@ at::Tensor run_with_bias(const at::Tensor& a, const at::Tensor& b, const at::Ten
   return activate(adds_in_place(bias, a, b) ? product.add_(bias) : product.add(bias), activation);
 }
 
+at::Tensor run_on_cpu(const at::Tensor& a, const at::Tensor& b, bool is_weight,
+                      const std::optional<at::Tensor>& bias, Activation activation) {
+  const at::Tensor addend = bias.value_or(at::Tensor());
+  const onednn::Operands operands{a, b, addend, is_weight};
+  const char* const reason = onednn::why_stock(operands, activation != Activation::kNone);
+  if (!reason) return onednn::run(operands, {.activation = activation});
+  HOTOPS_STOCK_ROUTE(routes::kStock, reason);
+  const auto stock_product = is_weight ? stock::linear : stock::matmul;
+  return activate(stock_product(a, b, bias, Activation::kNone), activation);
+}
+
 }  // namespace
 
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& bias,
                   Activation activation) {
+  if (a.is_cpu()) return run_on_cpu(a, b, /*is_weight=*/false, bias, activation);
   const auto route = route_of(a, b);
   if (const auto* hopper = std::get_if<HopperRoute>(&route))
     return run_with_bias(a, b, bias.value_or(at::Tensor()), activation, *hopper);
@@ -72,6 +85,7 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const std::optional<
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias, Activation activation) {
+  if (x.is_cpu()) return run_on_cpu(x, weight, /*is_weight=*/true, bias, activation);
   const auto route = route_of(x, weight, /*is_weight=*/true);
   const auto* hopper = std::get_if<HopperRoute>(&route);
   if (hopper) {

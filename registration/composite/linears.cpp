@@ -1,5 +1,5 @@
-// Linear layers with a residual, a swiglu or one another: as one call of the Hopper kernel where
-// that takes them, and else as our separate operators.
+// Linear layers with a residual, a swiglu or one another: fused where a product's kernel takes
+// them so, and else as our separate operators.
 #include "registration/composite/linears.h"
 
 #include <ATen/InferSize.h>

@@ -76,11 +76,12 @@ TEST(Verify, LeavesTheCallersModelsArgumentsAndGeneratorAlone) {
 }
 
 TEST(Verify, CountsRoutesAndReasonsWithoutTheProfiler) {
-  const graphs::Reach reach = verify_body("return (x @ y @ y).cumsum(0)").reach;
+  const graphs::Reach reach =
+      verify_body("y = y.double()\nreturn (x.double() @ y @ y).cumsum(0)").reach;
   EXPECT_TRUE(reach.ran_our_kernels);
   ASSERT_EQ(reach.routes.size(), 2);
   EXPECT_EQ(reach.routes[0].name, "hotops::matmul/stock");
-  EXPECT_EQ(reach.routes[0].reasons, (std::map<std::string, int64_t>{{"device", 2}}));
+  EXPECT_EQ(reach.routes[0].reasons, (std::map<std::string, int64_t>{{"input", 2}}));
   EXPECT_EQ(reach.routes[1].name, "hotops::scan/cpu");
   EXPECT_EQ(reach.routes[1].calls, 1);
   EXPECT_FALSE(verify_body("return x @ y").reach.ran_our_kernels);

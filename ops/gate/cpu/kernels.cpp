@@ -2,12 +2,13 @@
 #include "ops/gate/cpu/kernels.h"
 
 #include "ops/common/cpu/elements.h"
+#include "ops/common/cpu/exp.h"
 #include "ops/common/cpu/upcoming.h"
-#include "ops/gate/cpu/exp.h"
 
 namespace hotops::ops::gate::cpu::HOTOPS_ISA {
 namespace {
 
+using namespace ops::cpu::HOTOPS_ISA;
 using ops::cpu::Upcoming;
 
 template <class C>

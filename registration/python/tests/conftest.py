@@ -14,7 +14,8 @@ def hopper():
 
 @pytest.fixture
 def forced_kernels(monkeypatch):
-    """Products take our kernel whatever their size, where the GPU has one."""
+    """Products take our kernel whatever their size, where the device has one."""
+    monkeypatch.setenv("HOTOPS_ONEDNN", "always")
     monkeypatch.setenv("HOTOPS_TENSOR_CORES", "always")
 
 

@@ -47,6 +47,11 @@ def has_hopper_kernels():
     return build_info()["hopper"] and torch.cuda.get_device_capability() == (9, 0)
 
 
+def has_onednn_kernel():
+    capability = torch.backends.cpu.get_cpu_capability()
+    return torch.backends.mkldnn.is_available() and capability in ("AVX2", "AVX512")
+
+
 @contextlib.contextmanager
 def taking(route):
     """Fails unless the block takes `route`, and never its family's stock route. None allows any."""

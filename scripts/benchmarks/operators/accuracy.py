@@ -13,8 +13,9 @@ Pair = tuple[torch.Tensor, torch.Tensor]
 DEPTHS = [128, 1024, 4096, 16384]
 
 
-def _powers_of_two(count: int, reach: int) -> torch.Tensor:
-    return torch.randint(-reach, reach + 1, (count,), device="cuda").exp2()
+def _powers_of_two(line: torch.Tensor, reach: int) -> torch.Tensor:
+    """One for each element of `line`."""
+    return torch.randint(-reach, reach + 1, line.shape, device=line.device).exp2()
 
 
 def _one_hot(a: torch.Tensor, b: torch.Tensor) -> Pair:
@@ -22,11 +23,11 @@ def _one_hot(a: torch.Tensor, b: torch.Tensor) -> Pair:
 
 
 def _scaled_rows(a: torch.Tensor, b: torch.Tensor) -> Pair:
-    return a * _powers_of_two(len(a), 40)[:, None], b * _powers_of_two(b.size(1), 40)
+    return a * _powers_of_two(a[:, :1], 40), b * _powers_of_two(b[0], 40)
 
 
 def _graded(a: torch.Tensor, b: torch.Tensor) -> Pair:
-    grades = _powers_of_two(len(b), 20)
+    grades = _powers_of_two(b[:, 0], 20)
     return a * grades, b / grades[:, None]
 
 

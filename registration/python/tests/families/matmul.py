@@ -1,3 +1,4 @@
+import os
 from functools import partial
 
 import torch
@@ -6,7 +7,7 @@ import torch.nn.functional as F
 from comparing import assert_stock_or_close, in_float64, make, run_both, sampled, tolerance, widen
 from families.gate import swish
 from records import Call, Family, Operator
-from watching import has_hopper_kernels
+from watching import has_hopper_kernels, has_onednn_kernel
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -64,10 +65,15 @@ def check_random(call, specs, random, device):
 
 def route(call, inputs):
     a, b, *bias = inputs
-    fp32 = all(x.is_cuda and x.dtype == torch.float32 and x.numel() for x in inputs)
-    takes_bias = call.name == "matmul" or all(x.shape == b.shape[:1] for x in bias)
-    if fp32 and a.dim() > 1 and b.dim() > 1 and takes_bias and has_hopper_kernels():
-        return "matmul/hopper"
+    if a.dim() < 2 or b.dim() < 2 or any(x.dtype != torch.float32 or not x.numel() for x in inputs):
+        return None
+    is_row = all(x.shape == (b.size(0 if call.name == "linear" else -1),) for x in bias)
+    if a.is_cuda:
+        return (
+            "matmul/hopper" if (call.name == "matmul" or is_row) and has_hopper_kernels() else None
+        )
+    is_forced = os.environ.get("HOTOPS_ONEDNN") == "always" and has_onednn_kernel()
+    return "matmul/onednn" if is_forced and b.dim() == 2 and is_row else None
 
 
 def check_shards(split):

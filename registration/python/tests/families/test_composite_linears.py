@@ -1,4 +1,4 @@
-"""Linear layers with a residual, a swiglu or one another: one launch on Hopper, and else parts."""
+"""Linear layers with a residual, a swiglu or one another: fused where a kernel can."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import composites
 from comparing import layout, widen
 from composites import ops
-from watching import counted_routes, has_hopper_kernels
+from watching import counted_ranges, counted_routes, has_hopper_kernels, has_onednn_kernel
 
 pytestmark = pytest.mark.usefixtures("forced_kernels")
 
@@ -57,13 +57,20 @@ def assert_exact(name, arguments, options, results):
 
 
 @each_call
-def test_a_call_is_one_launch_on_hopper_and_separate_products_elsewhere(case, device):
+def test_a_call_is_one_launch_on_hopper_and_a_product_a_layer_elsewhere(case, device):
     name, arguments, options, products = calls(device)[case]
     before = tree_map_only(torch.Tensor, torch.clone, arguments)
-    results, routes = counted_routes(lambda: getattr(ops, name)(*arguments, **options))
-    is_fused = device == "cuda" and has_hopper_kernels()
-    assert products_in(routes) == ({"matmul/hopper": 1} if is_fused else {"matmul/stock": products})
-    if is_fused:
+    call = partial(getattr(ops, name), *arguments, **options)
+    results, routes = counted_routes(call)
+    if device == "cuda":
+        expected = {"matmul/hopper": 1} if has_hopper_kernels() else {"matmul/stock": products}
+    else:
+        expected = {"matmul/onednn" if has_onednn_kernel() else "matmul/stock": products}
+    assert products_in(routes) == expected
+    if "matmul/stock" not in expected:
+        # The epilogue has done the rest, so no layer went through the operator `linear`.
+        is_fused = device == "cuda" or name != "linears"
+        assert ("hotops::linear" not in counted_ranges(call)[1]) == is_fused
         assert not any(route.startswith("gate/") for route in routes)
     assert_exact(name, arguments, options, results)
     assert not any(result._is_view() for result in tree_leaves(results) if result is not None)

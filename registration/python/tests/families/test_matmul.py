@@ -57,7 +57,7 @@ def test_vmap_makes_one_product_of_ours_whatever_is_mapped(call):
 @each_product
 @pytest.mark.usefixtures("forced_kernels")
 @pytest.mark.filterwarnings("ignore:Input #.* requires gradient and is not a double")
-def test_gradcheck_in_float32_which_the_tensor_cores_take(call, device):
+def test_gradcheck_in_float32_which_our_kernels_take(call, device):
     """A product is linear in each input, so a large step makes its differences exact."""
     inputs = call.inputs(device, torch.float32, grad=True)
     checks = {"eps": 1.0, "atol": 1e-4, "rtol": 1e-4, "fast_mode": True}

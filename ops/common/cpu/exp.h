@@ -1,4 +1,4 @@
-// The exponential that the sigmoid needs, for vectors of float and double.
+// The exponential that activations need, for vectors of float and double.
 #pragma once
 
 #include <limits>
@@ -7,9 +7,7 @@
 #include "ops/common/cpu/elements.h"
 #include "ops/common/cpu/simd.h"
 
-namespace hotops::ops::gate::cpu::HOTOPS_ISA {
-
-using namespace ops::cpu::HOTOPS_ISA;
+namespace hotops::ops::cpu::HOTOPS_ISA {
 
 /// exp(t) as `fraction * power`, where the power is one of two. It is within about 1 ulp, but turns
 /// to 0 and to infinity within a factor of two of where the normal numbers end.
@@ -54,4 +52,4 @@ Exp<C> exp(Vec<C> t) {
           bits_as<Vec<C>>(bits_as<Vec<UnsignedFor<C>>>(shifted) << kFractionBits)};
 }
 
-}  // namespace hotops::ops::gate::cpu::HOTOPS_ISA
+}  // namespace hotops::ops::cpu::HOTOPS_ISA

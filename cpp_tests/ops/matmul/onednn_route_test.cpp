@@ -1,0 +1,46 @@
+// The choice is plain arithmetic, so it is tested here for every kind of CPU.
+#include "ops/matmul/onednn_route.h"
+
+#include <gtest/gtest.h>
+
+#include "ops/common/reasons.h"
+
+namespace hotops::ops::matmul::onednn {
+namespace {
+
+TEST(OnednnRoute, AFasterKernelTakesAllButThinAndSmallProducts) {
+  const auto verdict = [](int64_t m, int64_t k, int64_t n) {
+    return why_stock(Call{m, n, k, /*has_epilogue=*/false, Kernel::kFaster});
+  };
+  EXPECT_STREQ(verdict(2048, 768, 3072), nullptr);
+  EXPECT_STREQ(verdict(128, 3072, 768), nullptr);
+  EXPECT_STREQ(verdict(int64_t{1} << 40, 64, int64_t{1} << 40), nullptr);
+  EXPECT_STREQ(verdict(16, 768, 8192), reasons::kSize);
+  EXPECT_STREQ(verdict(8192, 768, 16), reasons::kSize);
+  EXPECT_STREQ(verdict(2048, 16, 2048), reasons::kSize);
+  EXPECT_STREQ(verdict(128, 4096, 128), reasons::kSize);
+  EXPECT_STREQ(verdict(512, 1 << 21, 512), reasons::kSize);
+}
+
+TEST(OnednnRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
+  const auto verdict = [](int64_t m, int64_t k, int64_t n, bool has_epilogue = true) {
+    return why_stock(Call{m, n, k, has_epilogue, Kernel::kAsFast});
+  };
+  EXPECT_STREQ(verdict(2048, 768, 3072), nullptr);
+  EXPECT_STREQ(verdict(2048, 768, 3072, /*has_epilogue=*/false), reasons::kSize);
+  EXPECT_STREQ(verdict(2048, 3072, 768), reasons::kSize);
+  EXPECT_STREQ(verdict(2048, 20, 3072), reasons::kSize);
+  EXPECT_STREQ(verdict(512, 768, 768), reasons::kSize);
+  EXPECT_STREQ(verdict(32, 768, 1 << 16), reasons::kSize);
+}
+
+TEST(OnednnRoute, TheSettingOverrulesSizesButNotAMissingKernel) {
+  EXPECT_STREQ(why_stock(Call{1, 1, 1, false, Kernel::kAsFast, Setting::kAlways}), nullptr);
+  EXPECT_STREQ(why_stock(Call{2048, 3072, 768, true, Kernel::kFaster, Setting::kNever}),
+               reasons::kSwitch);
+  EXPECT_STREQ(why_stock(Call{2048, 3072, 768, true, Kernel::kMissing, Setting::kAlways}),
+               reasons::kDevice);
+}
+
+}  // namespace
+}  // namespace hotops::ops::matmul::onednn

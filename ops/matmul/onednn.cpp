@@ -1,0 +1,77 @@
+#include "ops/matmul/onednn.h"
+
+#include <ATen/Context.h>
+
+#include <cstdlib>
+#include <string_view>
+
+#include "ops/common/results.h"
+#include "ops/common/route.h"
+#include "ops/matmul/cpu/product.h"
+#include "ops/matmul/onednn_route.h"
+#include "ops/matmul/operands.h"
+
+namespace hotops::ops::matmul::onednn {
+namespace {
+
+Kernel examine_cpu() {
+#ifdef __x86_64__
+  using ops::cpu::Isa;
+  const Isa isa = ops::cpu::chosen_isa();
+  if (at::hasMKLDNN() && isa >= Isa::kAvx2) {
+    const bool is_faster = isa == Isa::kAvx512 && __builtin_cpu_is("amd") && at::hasMKL();
+    return is_faster ? Kernel::kFaster : Kernel::kAsFast;
+  }
+#endif
+  return Kernel::kMissing;
+}
+
+Setting setting() {
+  if (!at::globalContext().userEnabledMkldnn()) return Setting::kNever;
+  const char* const set = std::getenv("HOTOPS_ONEDNN");
+  const std::string_view value = set ? set : "";
+  if (value.empty()) return Setting::kWhereFaster;
+  if (value == "always") return Setting::kAlways;
+  TORCH_CHECK_VALUE(value == "never", "hotops: HOTOPS_ONEDNN is '", value,
+                    "'; set it to always or never, or unset it");
+  return Setting::kNever;
+}
+
+/// A copy only if stock would make one too.
+at::Tensor with_unit_stride(const at::Tensor& matrix) {
+  const bool has_one = matrix.stride(0) == 1 || matrix.stride(1) == 1;
+  return has_one ? matrix : matrix.clone(at::MemoryFormat::Contiguous);
+}
+
+split::Matrix<const float> matrix_of(const at::Tensor& matrix) {
+  return {matrix.const_data_ptr<float>(), matrix.stride(0), matrix.stride(1)};
+}
+
+}  // namespace
+
+const char* why_stock(const Operands& operands, bool has_epilogue) {
+  static const Kernel kernel = examine_cpu();
+  const auto& [a, b, bias, is_weight] = operands;
+  if (!holds_matrices(at::kCPU, a) || !holds_matrices(at::kCPU, b) || b.dim() != 2)
+    return reasons::kInput;
+  const int64_t n = b.size(is_weight ? 0 : 1);
+  const int64_t k = b.size(is_weight ? 1 : 0);
+  if (a.size(-1) != k || !is_row_bias(at::kCPU, bias, n)) return reasons::kInput;
+  return why_stock(Call{a.numel() / k, n, k, has_epilogue, kernel, setting()});
+}
+
+at::Tensor run(const Operands& operands, cpu::Epilogue epilogue) {
+  HOTOPS_ROUTE(kRoute);
+  const at::Tensor a = with_unit_stride(operands.a.flatten(0, -2));
+  const at::Tensor b = with_unit_stride(operands.is_weight ? operands.b.t() : operands.b);
+  const at::Tensor bias = operands.bias.defined() ? operands.bias.contiguous() : at::Tensor();
+  if (bias.defined()) epilogue.bias = bias.const_data_ptr<float>();
+  c10::DimVector sizes(operands.a.sizes());
+  sizes.back() = b.size(1);
+  at::Tensor result = empty_result(sizes, a);
+  cpu::multiply({a.size(0), b.size(1), a.size(1), matrix_of(a), matrix_of(b), epilogue,
+                 result.mutable_data_ptr<float>()});
+  return result;
+}
+
+}  // namespace hotops::ops::matmul::onednn

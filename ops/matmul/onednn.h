@@ -1,0 +1,24 @@
+// The oneDNN route, on FP32 CPU tensors.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "ops/matmul/cpu/kernels.h"
+
+namespace hotops::ops::matmul::onednn {
+
+/// a @ b + bias, or a @ b.t() + bias if b is a weight. The bias may be undefined.
+struct Operands {
+  const at::Tensor& a;
+  const at::Tensor& b;
+  const at::Tensor& bias;
+  bool is_weight;
+};
+
+/// For any tensors: one of ops::reasons, or null if the route takes them.
+const char* why_stock(const Operands& operands, bool has_epilogue);
+
+/// The contiguous result, for operands that the route takes. It adds their bias to the epilogue.
+at::Tensor run(const Operands& operands, cpu::Epilogue epilogue);
+
+}  // namespace hotops::ops::matmul::onednn

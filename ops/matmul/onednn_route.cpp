@@ -1,0 +1,41 @@
+#include "ops/matmul/onednn_route.h"
+
+#include <algorithm>
+
+#include "ops/common/reasons.h"
+
+namespace hotops::ops::matmul::onednn {
+namespace {
+
+double results_of(const Call& call) {
+  return static_cast<double>(call.m) * static_cast<double>(call.n);
+}
+
+/// Both operands are packed, which takes too large a share of a product that is thin or small.
+bool wins_by_its_kernel(const Call& call) {
+  // The sums of a longer K would pass the bound on the error.
+  constexpr int64_t kLongest = 1 << 20;
+  return std::min({call.m, call.n, call.k}) >= 64 && call.k <= kLongest &&
+         results_of(call) >= 1 << 16;
+}
+
+/// Stock's BLAS is a few percent faster, which weighs more the longer K is. What makes up for that
+/// is the intermediate that is spared, and its page faults. Those start to count at about the size
+/// from which our result gets huge pages.
+bool wins_by_its_epilogue(const Call& call) {
+  return call.has_epilogue && std::min(call.m, call.n) >= 256 && 128 <= call.k && call.k <= 1024 &&
+         results_of(call) >= 1 << 20;
+}
+
+}  // namespace
+
+const char* why_stock(const Call& call) {
+  if (call.kernel == Kernel::kMissing) return reasons::kDevice;
+  if (call.setting == Setting::kNever) return reasons::kSwitch;
+  if (call.setting == Setting::kAlways) return nullptr;
+  const bool wins =
+      call.kernel == Kernel::kFaster ? wins_by_its_kernel(call) : wins_by_its_epilogue(call);
+  return wins ? nullptr : reasons::kSize;
+}
+
+}  // namespace hotops::ops::matmul::onednn

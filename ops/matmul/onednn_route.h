@@ -1,0 +1,33 @@
+// Chooses between oneDNN's kernel and stock, from a plain description of a product on the CPU.
+#pragma once
+
+#include <cstdint>
+
+namespace hotops::ops::matmul::onednn {
+
+inline constexpr char kRoute[] = "hotops::matmul/onednn";
+
+/// The kernel's speed beside that of the BLAS behind stock's products.
+enum class Kernel : uint8_t {
+  kMissing,  ///< libtorch has no oneDNN, or the CPU is not an x86 with AVX2.
+  kAsFast,   ///< Only an epilogue can gain anything.
+  kFaster,   ///< On an AMD CPU with AVX-512, of which MKL makes poor use.
+};
+
+enum class Setting : uint8_t { kWhereFaster, kAlways, kNever };
+
+/// One FP32 product of m x k and k x n.
+struct Call {
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  bool has_epilogue = false;  ///< An activation, a gate or a residual. A bias does not count.
+  Kernel kernel = Kernel::kMissing;
+  Setting setting = Setting::kWhereFaster;
+};
+
+/// One of ops::reasons, or null for oneDNN's kernel. The thread count plays no part, since it must
+/// not change a result.
+const char* why_stock(const Call& call);
+
+}  // namespace hotops::ops::matmul::onednn
