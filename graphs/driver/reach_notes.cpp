@@ -22,7 +22,7 @@ struct Needs {
 Needs needs_of(const std::string& route, c10::Device device) {
   if (route.starts_with("hotops::matmul/") && device.is_cpu()) {
     return {"an x86 CPU with AVX2 and a libtorch with oneDNN, or a Hopper GPU, such as an H100,",
-            "a large product with an activation or a residual, or HOTOPS_ONEDNN=always,",
+            "a large product with an activation, or HOTOPS_ONEDNN=always,",
             "; on a CPU, ours multiplies dense FP32 rows by one matrix",
             "HOTOPS_ONEDNN is 'never', or torch.backends.mkldnn is disabled"};
   }

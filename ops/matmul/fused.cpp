@@ -79,10 +79,6 @@ onednn::Operands on_cpu(const at::Tensor& x, const Layer& layer) {
   return {x, layer.weight, layer.bias, /*is_weight=*/true};
 }
 
-bool fuses_on_cpu(const at::Tensor& x, const Layer& layer) {
-  return !onednn::why_stock(on_cpu(x, layer), /*has_epilogue=*/true);
-}
-
 /// Whether the residual is laid out as the layer's result will be.
 bool is_like_result(const at::Tensor& residual, const at::Tensor& x, const Layer& layer) {
   c10::DimVector sizes(x.sizes());
@@ -95,7 +91,9 @@ bool is_like_result(const at::Tensor& residual, const at::Tensor& x, const Layer
 std::optional<at::Tensor> linear_add(const at::Tensor& x, const Layer& layer,
                                      const at::Tensor& residual) {
   if (x.is_cpu()) {
-    if (!fuses_on_cpu(x, layer) || !is_like_result(residual, x, layer)) return std::nullopt;
+    if (onednn::why_stock(on_cpu(x, layer), onednn::Fused::kCheapStep) ||
+        !is_like_result(residual, x, layer))
+      return std::nullopt;
     return onednn::run(on_cpu(x, layer), {.residual = residual.const_data_ptr<float>()});
   }
   const std::optional<HopperRoute> route = route_of(x, layer, /*is_gated=*/false);
@@ -106,7 +104,10 @@ std::optional<at::Tensor> linear_add(const at::Tensor& x, const Layer& layer,
 
 std::optional<at::Tensor> gated_linear(const at::Tensor& x, const Layer& gate, const Layer& up) {
   if (x.is_cpu()) {
-    if (!fuses_on_cpu(x, gate) || !fuses_on_cpu(x, up) || gate.weight.size(0) != up.weight.size(0))
+    const auto is_taken = [&](const Layer& layer) {
+      return !onednn::why_stock(on_cpu(x, layer), onednn::Fused::kExponential);
+    };
+    if (!is_taken(gate) || !is_taken(up) || gate.weight.size(0) != up.weight.size(0))
       return std::nullopt;
     const at::Tensor factor = onednn::run(on_cpu(x, up), {});
     return onednn::run(on_cpu(x, gate), {.activation = Activation::kSwish,

@@ -64,7 +64,11 @@ at::Tensor run_on_cpu(const at::Tensor& a, const at::Tensor& b, bool is_weight,
                       const std::optional<at::Tensor>& bias, Activation activation) {
   const at::Tensor addend = bias.value_or(at::Tensor());
   const onednn::Operands operands{a, b, addend, is_weight};
-  const char* const reason = onednn::why_stock(operands, activation != Activation::kNone);
+  using onednn::Fused;
+  const Fused fused = activation == Activation::kNone   ? Fused::kNothing
+                      : activation == Activation::kRelu ? Fused::kCheapStep
+                                                        : Fused::kExponential;
+  const char* const reason = onednn::why_stock(operands, fused);
   if (!reason) return onednn::run(operands, {.activation = activation});
   HOTOPS_STOCK_ROUTE(routes::kStock, reason);
   const auto stock_product = is_weight ? stock::linear : stock::matmul;

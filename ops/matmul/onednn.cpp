@@ -8,7 +8,6 @@
 #include "ops/common/results.h"
 #include "ops/common/route.h"
 #include "ops/matmul/cpu/product.h"
-#include "ops/matmul/onednn_route.h"
 #include "ops/matmul/operands.h"
 
 namespace hotops::ops::matmul::onednn {
@@ -49,7 +48,7 @@ split::Matrix<const float> matrix_of(const at::Tensor& matrix) {
 
 }  // namespace
 
-const char* why_stock(const Operands& operands, bool has_epilogue) {
+const char* why_stock(const Operands& operands, Fused fused) {
   static const Kernel kernel = examine_cpu();
   const auto& [a, b, bias, is_weight] = operands;
   if (!holds_matrices(at::kCPU, a) || !holds_matrices(at::kCPU, b) || b.dim() != 2)
@@ -57,7 +56,7 @@ const char* why_stock(const Operands& operands, bool has_epilogue) {
   const int64_t n = b.size(is_weight ? 0 : 1);
   const int64_t k = b.size(is_weight ? 1 : 0);
   if (a.size(-1) != k || !is_row_bias(at::kCPU, bias, n)) return reasons::kInput;
-  return why_stock(Call{a.numel() / k, n, k, has_epilogue, kernel, setting()});
+  return why_stock(Call{a.numel() / k, n, k, fused, kernel, setting()});
 }
 
 at::Tensor run(const Operands& operands, cpu::Epilogue epilogue) {

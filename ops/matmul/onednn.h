@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "ops/matmul/cpu/kernels.h"
+#include "ops/matmul/onednn_route.h"
 
 namespace hotops::ops::matmul::onednn {
 
@@ -16,7 +17,7 @@ struct Operands {
 };
 
 /// For any tensors: one of ops::reasons, or null if the route takes them.
-const char* why_stock(const Operands& operands, bool has_epilogue);
+const char* why_stock(const Operands& operands, Fused fused);
 
 /// The contiguous result, for operands that the route takes. It adds their bias to the epilogue.
 at::Tensor run(const Operands& operands, cpu::Epilogue epilogue);

@@ -20,11 +20,13 @@ bool wins_by_its_kernel(const Call& call) {
 }
 
 /// Stock's BLAS is a few percent faster, which weighs more the longer K is. What makes up for that
-/// is the intermediate that is spared, and its page faults. Those start to count at about the size
-/// from which our result gets huge pages.
+/// is the intermediate that is spared, and the page faults that our result's huge pages avoid.
 bool wins_by_its_epilogue(const Call& call) {
-  return call.has_epilogue && std::min(call.m, call.n) >= 256 && 128 <= call.k && call.k <= 1024 &&
-         results_of(call) >= 1 << 20;
+  constexpr double kOftenFaults = 1 << 20;   // 4 MiB, from which a result gets huge pages.
+  constexpr double kAlwaysFaults = 1 << 23;  // 32 MiB, from which glibc never reuses memory.
+  if (call.fused == Fused::kNothing || std::min(call.m, call.n) < 256 || call.k < 128) return false;
+  if (results_of(call) >= kAlwaysFaults) return call.k <= 1024;
+  return call.fused == Fused::kExponential && results_of(call) >= kOftenFaults && call.k <= 768;
 }
 
 }  // namespace

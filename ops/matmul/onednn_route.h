@@ -16,12 +16,19 @@ enum class Kernel : uint8_t {
 
 enum class Setting : uint8_t { kWhereFaster, kAlways, kNever };
 
+/// What follows the product, beside a bias.
+enum class Fused : uint8_t {
+  kNothing,
+  kCheapStep,    ///< A ReLU or a residual.
+  kExponential,  ///< Any other activation, or a gate.
+};
+
 /// One FP32 product of m x k and k x n.
 struct Call {
   int64_t m = 1;
   int64_t n = 1;
   int64_t k = 1;
-  bool has_epilogue = false;  ///< An activation, a gate or a residual. A bias does not count.
+  Fused fused = Fused::kNothing;
   Kernel kernel = Kernel::kMissing;
   Setting setting = Setting::kWhereFaster;
 };

@@ -10,7 +10,7 @@ namespace {
 
 TEST(OnednnRoute, AFasterKernelTakesAllButThinAndSmallProducts) {
   const auto verdict = [](int64_t m, int64_t k, int64_t n) {
-    return why_stock(Call{m, n, k, /*has_epilogue=*/false, Kernel::kFaster});
+    return why_stock(Call{m, n, k, Fused::kNothing, Kernel::kFaster});
   };
   EXPECT_STREQ(verdict(2048, 768, 3072), nullptr);
   EXPECT_STREQ(verdict(128, 3072, 768), nullptr);
@@ -23,11 +23,15 @@ TEST(OnednnRoute, AFasterKernelTakesAllButThinAndSmallProducts) {
 }
 
 TEST(OnednnRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
-  const auto verdict = [](int64_t m, int64_t k, int64_t n, bool has_epilogue = true) {
-    return why_stock(Call{m, n, k, has_epilogue, Kernel::kAsFast});
+  const auto verdict = [](int64_t m, int64_t k, int64_t n, Fused fused = Fused::kExponential) {
+    return why_stock(Call{m, n, k, fused, Kernel::kAsFast});
   };
   EXPECT_STREQ(verdict(2048, 768, 3072), nullptr);
-  EXPECT_STREQ(verdict(2048, 768, 3072, /*has_epilogue=*/false), reasons::kSize);
+  EXPECT_STREQ(verdict(2048, 768, 3072, Fused::kNothing), reasons::kSize);
+  EXPECT_STREQ(verdict(2048, 768, 3072, Fused::kCheapStep), reasons::kSize);
+  EXPECT_STREQ(verdict(4096, 1024, 3072, Fused::kCheapStep), nullptr);
+  EXPECT_STREQ(verdict(4096, 1024, 3072, Fused::kNothing), reasons::kSize);
+  EXPECT_STREQ(verdict(4096, 2048, 3072), reasons::kSize);
   EXPECT_STREQ(verdict(2048, 3072, 768), reasons::kSize);
   EXPECT_STREQ(verdict(2048, 20, 3072), reasons::kSize);
   EXPECT_STREQ(verdict(512, 768, 768), reasons::kSize);
@@ -35,11 +39,14 @@ TEST(OnednnRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
 }
 
 TEST(OnednnRoute, TheSettingOverrulesSizesButNotAMissingKernel) {
-  EXPECT_STREQ(why_stock(Call{1, 1, 1, false, Kernel::kAsFast, Setting::kAlways}), nullptr);
-  EXPECT_STREQ(why_stock(Call{2048, 3072, 768, true, Kernel::kFaster, Setting::kNever}),
-               reasons::kSwitch);
-  EXPECT_STREQ(why_stock(Call{2048, 3072, 768, true, Kernel::kMissing, Setting::kAlways}),
-               reasons::kDevice);
+  EXPECT_STREQ(why_stock(Call{1, 1, 1, Fused::kNothing, Kernel::kAsFast, Setting::kAlways}),
+               nullptr);
+  EXPECT_STREQ(
+      why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kFaster, Setting::kNever}),
+      reasons::kSwitch);
+  EXPECT_STREQ(
+      why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kMissing, Setting::kAlways}),
+      reasons::kDevice);
 }
 
 }  // namespace

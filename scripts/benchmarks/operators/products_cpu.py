@@ -46,7 +46,7 @@ CASES = [
     (2048, 384, 1536, "gelu"),
     (8192, 384, 1536, "gelu"),
     (2048, 576, 1536, "swiglu"),
-    (2048, 768, 768, "residual"),
+    (16384, 768, 768, "residual"),
     (512, 3072, 768, "residual"),
     (128, 768, 3072, "gelu"),
     (16, 768, 3072, "gelu"),
@@ -93,8 +93,8 @@ def sweep() -> Iterator[Row]:
     rng = random.Random(0)
     for number in range(60):
         # Sizes even in their logarithm are mostly too small for our kernel, so most start higher.
-        m, n = (round(2 ** rng.uniform(3 if number % 3 == 0 else 9, 12)) for _ in range(2))
-        k = round(2 ** rng.uniform(6, 11))
+        m, n = (round(2 ** rng.uniform(3 if number % 3 == 0 else 9.5, 12.5)) for _ in range(2))
+        k = round(2 ** rng.uniform(6.5, 10.5))
         if number % 2 == 0:
             k, n = (-(-size // 32) * 32 for size in (k, n))
         yield _row(m, k, n, rng.choice(list(EPILOGUES)), rng.choice("nnnt") + rng.choice("ntt"))

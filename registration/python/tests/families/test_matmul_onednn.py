@@ -89,7 +89,7 @@ def test_any_number_of_threads_gives_the_same_bits(m, k, n):
 def test_a_large_product_with_an_activation_takes_the_route_unforced(monkeypatch):
     monkeypatch.delenv("HOTOPS_ONEDNN")
     a = torch.randn(1024, 128)
-    product(a, a.T, activation="relu")
+    product(a, a.T, activation="gelu")
     assert counted_routes(lambda: ops.matmul(a[:8], a.T))[1] == {"matmul/stock": 1}
 
 
