@@ -56,15 +56,16 @@ class Slab {
 
   /// `block` has room for one block, and `sums` for one tile.
   void multiply_share(int thread, int threads, float* block, float* sums) const {
-    // Narrower blocks keep more threads busy, and change no call of the kernel.
-    int64_t width = kBlockColumns;
-    const auto tile_count = [&] { return row_tiles_ * ceil_div(product_.n, width); };
-    while (width > panel_ && tile_count() < kTilesPerThread * threads) width /= 2;
-    const Range tiles = Range{0, tile_count()}.part(thread, threads);
+    // Blocks are whole panels, so their number changes no call of the kernel.
+    const Range panels{0, ceil_div(product_.n, panel_)};
+    const int64_t blocks = std::clamp(ceil_div(kTilesPerThread * threads, row_tiles_),
+                                      ceil_div(product_.n, kBlockColumns), panels.size());
+    const Range tiles = Range{0, row_tiles_ * blocks}.part(thread, threads);
     for (int64_t i = tiles.begin; i < tiles.end; ++i) {
       const int64_t tile = i % row_tiles_;
       const Range rows = rows_.piece(tile, kTileRows);
-      const Range columns = Range{0, product_.n}.piece(i / row_tiles_, width);
+      const auto [first, last] = panels.part(i / row_tiles_, blocks);
+      const Range columns{first * panel_, std::min(last * panel_, product_.n)};
       if (i == tiles.begin || tile == 0) pack_block(columns, block);
       for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
         multiply_chunk(rows.size(), columns.size(), chunk,
