@@ -56,7 +56,7 @@ const char* why_stock(const Operands& operands, Fused fused) {
   const int64_t n = b.size(is_weight ? 0 : 1);
   const int64_t k = b.size(is_weight ? 1 : 0);
   if (a.size(-1) != k || !is_row_bias(at::kCPU, bias, n)) return reasons::kInput;
-  return why_stock(Call{a.numel() / k, n, k, fused, kernel, setting()});
+  return why_stock(Call{a.numel() / k, n, k, fused, kernel, setting(), a.stride(-1) == 1});
 }
 
 at::Tensor run(const Operands& operands, cpu::Epilogue epilogue) {

@@ -26,7 +26,8 @@ bool wins_by_its_epilogue(const Call& call) {
   constexpr double kAlwaysFaults = 1 << 23;  // 32 MiB, from which glibc never reuses memory.
   if (call.fused == Fused::kNothing || std::min(call.m, call.n) < 256 || call.k < 128) return false;
   if (results_of(call) >= kAlwaysFaults) return call.k <= 1024;
-  return call.fused == Fused::kExponential && results_of(call) >= kOftenFaults && call.k <= 768;
+  return call.fused == Fused::kExponential && results_of(call) >= kOftenFaults && call.k <= 768 &&
+         call.has_dense_rows;
 }
 
 }  // namespace

@@ -31,6 +31,7 @@ struct Call {
   Fused fused = Fused::kNothing;
   Kernel kernel = Kernel::kMissing;
   Setting setting = Setting::kWhereFaster;
+  bool has_dense_rows = true;  ///< In the left operand, which is otherwise slower to pack.
 };
 
 /// One of ops::reasons, or null for oneDNN's kernel. The thread count plays no part, since it must

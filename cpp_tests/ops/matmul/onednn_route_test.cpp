@@ -36,6 +36,9 @@ TEST(OnednnRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
   EXPECT_STREQ(verdict(2048, 20, 3072), reasons::kSize);
   EXPECT_STREQ(verdict(512, 768, 768), reasons::kSize);
   EXPECT_STREQ(verdict(32, 768, 1 << 16), reasons::kSize);
+  Call transposed{2048, 3072, 768, Fused::kExponential, Kernel::kAsFast};
+  transposed.has_dense_rows = false;
+  EXPECT_STREQ(why_stock(transposed), reasons::kSize);
 }
 
 TEST(OnednnRoute, TheSettingOverrulesSizesButNotAMissingKernel) {
