@@ -6,7 +6,7 @@ option(HOTOPS_TESTS "Build the GoogleTests" ${PROJECT_IS_TOP_LEVEL})
 option(HOTOPS_WERROR "Treat compiler warnings as errors" OFF)
 
 # Each has a folder of that name in ops/, registration/ and cpp_tests/ops/.
-set(HOTOPS_FAMILIES attention composite gate matmul norm rotary scan)
+set(HOTOPS_FAMILIES attention composite conv gate matmul norm rotary scan)
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 if(SKBUILD)

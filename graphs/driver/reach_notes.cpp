@@ -22,14 +22,19 @@ struct Needs {
 Needs needs_of(const std::string& route, c10::Device device) {
   if (route.starts_with("hotops::matmul/") && device.is_cpu()) {
     return {"an x86 CPU with AVX2 and a libtorch with oneDNN, or a Hopper GPU, such as an H100,",
-            "a large product with an activation, or HOTOPS_ONEDNN=always,",
+            "a large product with an activation, or HOTOPS_CPU_PRODUCTS=always,",
             "; on a CPU, ours multiplies dense FP32 rows by one matrix",
-            "HOTOPS_ONEDNN is 'never', or torch.backends.mkldnn is disabled"};
+            "HOTOPS_CPU_PRODUCTS is 'never', or torch.backends.mkldnn is disabled"};
   }
   if (route.starts_with("hotops::matmul/")) {
     return {"FP32 products from about 2 GFLOP on a Hopper GPU, such as an H100,",
             "products from about 2 GFLOP (1024 x 1024 x 1024), or HOTOPS_TENSOR_CORES=always,",
             "; ours multiplies dense FP32 matrices"};
+  }
+  if (route.starts_with("hotops::conv/")) {
+    return {"FP32 on an x86 CPU with AVX2", "HOTOPS_CPU_PRODUCTS=always",
+            "; ours takes FP32 that is not channels-last, where no gradient is wanted",
+            "HOTOPS_CPU_PRODUCTS is 'never'"};
   }
   if (route.starts_with("hotops::attention/")) {
     return {"FP32 attention on a Hopper GPU, such as an H100,",

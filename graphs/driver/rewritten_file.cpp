@@ -62,13 +62,14 @@ RewrittenFile::RewrittenFile(const Options& options, std::vector<std::string> pa
   console.progress("loading " + options.model.filename().string());
   Script script = load_as_saved(options.model, notes);
   note_format(options, notes);
+  console.progress("rewriting");
+  report_ = optimize(script.module, passes_);
+  // Afterwards, since a scripted convolution can hold the setting only once it is ours.
   if (options.model_options.fp32) {
     notes.push_back(
         c10::str("--fp32 turned TF32 off in ", counted(forbid_tf32(script.module), "convolution"),
                  " of the file; other operators follow the settings of the process that loads it"));
   }
-  console.progress("rewriting");
-  report_ = optimize(script.module, passes_);
   report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
   add_operators(script.module, operators_);
 

@@ -2,8 +2,11 @@
 
 #include <ATen/ops/_native_multi_head_attention.h>
 #include <ATen/ops/_transformer_encoder_layer_fwd.h>
+#include <ATen/ops/batch_norm.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/conv2d.h>
 #include <ATen/ops/layer_norm.h>
+#include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/rms_norm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
@@ -29,6 +32,12 @@ at::Tensor over_root_mean_square(const at::Tensor& x) {
 at::Tensor rotated(const at::Tensor& a, const at::Tensor& b) {
   const std::vector<at::Tensor> halves = a.chunk(2, 1);
   return a.mul(b).add(at::cat({halves[1].neg(), halves[0]}, 1).mul(b[0]));
+}
+
+/// A matrix as images of 32 channels, and a part of one as 3 x 3 filters for those.
+at::Tensor images(const at::Tensor& matrix) { return matrix.view({-1, 32, 32, 32}); }
+at::Tensor filters(const at::Tensor& matrix) {
+  return matrix.flatten().narrow(0, 0, int64_t{32} * 32 * 9).view({32, 32, 3, 3});
 }
 
 /// The operands of a layer that is 64 wide: sequences of 128 from `a`, and weights from `b`.
@@ -77,6 +86,42 @@ const std::vector<SelfTest>& self_tests() {
        [](In a, In b) { return Out{a.matmul(b)}; }},
       {"hotops::linear", [](In a, In b) { return Arguments{a, b}; },
        [](In a, In b) { return Out{a.matmul(b.t())}; }},
+      {"hotops::conv",
+       [](In a, In b) {
+         return Arguments{images(a), filters(b), {}, Ints{1},   Ints{1}, Ints{1},
+                          1,         {},         {}, images(b), "relu",  /*allow_tf32=*/false};
+       },
+       [](In a, In b) { return Out{at::conv2d(images(a), filters(b), {}, 1, 1).add(images(b))}; }},
+      {"hotops::conv_block",
+       [](In a, In b) {
+         const at::Tensor c = b[0].narrow(0, 0, 32);
+         return Arguments{images(a),
+                          filters(b),
+                          {},
+                          Ints{2},
+                          Ints{0},
+                          Ints{1},
+                          1,
+                          c,
+                          c,
+                          c,
+                          c,
+                          1.0,
+                          {},
+                          {},
+                          {},
+                          "add",
+                          "none",
+                          0.0,
+                          /*allow_tf32=*/false};
+       },
+       [](In a, In b) {
+         const at::Tensor c = b[0].narrow(0, 0, 32);
+         return Out{at::batch_norm(at::conv2d(images(a), filters(b), {}, 2), c, c, c, c, false, 0,
+                                   1, false)};
+       }},
+      {"hotops::max_pool2d", [](In a, In) { return Arguments{images(a), Ints{3, 3}}; },
+       [](In a, In) { return Out{at::max_pool2d(images(a), 3)}; }},
       {"hotops::attention",
        [](In a, In b) { return Arguments{heads(a, 0), heads(b, 0), heads(b, 1)}; },
        [](In a, In b) {

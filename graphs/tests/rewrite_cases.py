@@ -34,6 +34,8 @@ PARAMETERS = {
     **dict.fromkeys(["w", "w2", "w3"], (WIDTH, WIDTH)),
     **dict.fromkeys(["b", "b2"], (WIDTH,)),
     "heat": (HEADS, 1, 1),
+    "filters": (HEADS, HEADS, 3, 3),
+    "stats": (2, HEADS),
 }
 
 
@@ -417,6 +419,76 @@ NORM = {
     "scaled sum": Case(lambda x, y: F.layer_norm(x.add(y, alpha=2), [WIDTH]), stays="add"),
 }
 
+
+def convolved(q, filters):
+    """The heads stand for channels."""
+    return F.conv2d(q, filters, padding=1)
+
+
+def normed(y, stats, training=False):
+    mean = torch.arange(HEADS, device=y.device) / 4
+    return F.batch_norm(y, mean, mean.exp(), stats[0], stats[1], training)
+
+
+def bottleneck(q, k, filters, stats):
+    y = normed(convolved(q, filters), stats)
+    y += k
+    return y.relu_()
+
+
+def with_and_without_norm(q, filters, stats):
+    y = convolved(q, filters)
+    return normed(y, stats), y
+
+
+def overwritten_image(q, k, filters):
+    image = q.clone()
+    y = convolved(image, filters)
+    image.zero_()
+    return y + k + image
+
+
+def activated(function, gone):
+    return Case(lambda q, filters: function(convolved(q, filters)), "conv_block", f"conv2d {gone}")
+
+
+CONV = {
+    "conv1d": Case(
+        lambda q, filters: F.conv1d(q[:, :, 0], filters[:, :, 0], None, 2), "conv_block"
+    ),
+    "conv3d": Case(
+        lambda q, filters: F.conv3d(q[:, :, None], filters[:, :, None], None, 1, 1), "conv_block"
+    ),
+    "depthwise": Case(
+        lambda q, filters, stats: F.conv2d(q, filters[:, :1], stats[0], 2, 2, 2, HEADS),
+        "conv_block",
+    ),
+    "bottleneck": Case(bottleneck, "conv_block", "conv2d batch_norm add add_ relu relu_"),
+    "frozen norm": Case(
+        lambda q, filters, heat: convolved(q, filters) * heat + heat.cos(), "conv_block", "mul add"
+    ),
+    "residual first": Case(lambda q, k, filters: k + convolved(q, filters), "conv_block", "add"),
+    "silu": activated(F.silu, "silu sigmoid"),
+    "relu6": activated(nn.ReLU6(inplace=True), "hardtanh hardtanh_"),
+    "hardswish": activated(F.hardswish, "hardswish clamp"),
+    "leaky_relu": activated(nn.LeakyReLU(0.2), "leaky_relu"),
+    "gelu": activated(F.gelu, "gelu"),
+    "max_pool2d": Case(
+        lambda q: F.max_pool2d(q, 3, 2, 1), "max_pool2d", "max_pool2d max_pool2d_with_indices"
+    ),
+    "result used twice": Case(with_and_without_norm, runs="conv_block", gone="conv2d"),
+    "norm in training": Case(
+        lambda q, filters, stats: normed(convolved(q, filters), stats, True), runs="conv_block"
+    ),
+    "other bounds": Case(
+        lambda q, filters: F.hardtanh(convolved(q, filters), 0, 1), "conv_block", stays="hardtanh"
+    ),
+    "input overwritten": Case(
+        overwritten_image, runs="conv_block", stays="add", has_gradients=False
+    ),
+    "transposed": Case(lambda q, filters: F.conv_transpose2d(q, filters), never="conv_block"),
+}
+
 CASES = {
     f"{name}: {spelling}": case
     for name, cases in {
@@ -426,6 +498,7 @@ CASES = {
         "swiglu": SWIGLU,
         "cumsum": CUMSUM,
         "linear": LINEAR,
+        "conv": CONV,
         "norm": NORM,
     }.items()
     for spelling, case in cases.items()

@@ -137,7 +137,9 @@ def test_doctor_checks_each_operator(hotops, device, monkeypatch):
 def test_doctor_says_why_the_kernel_is_off(
     hotops, program, device, variable, value, flags, status, monkeypatch
 ):
-    monkeypatch.setenv("HOTOPS_ONEDNN", "never")  # The CPU's kernel heeds none of these variables.
+    monkeypatch.setenv(
+        "HOTOPS_CPU_PRODUCTS", "never"
+    )  # The CPU's kernel heeds none of these variables.
     # In a process of its own, since torch reads its variable once.
     command = [
         "env",

@@ -22,6 +22,9 @@ each_case = pytest.mark.parametrize("name", CASES)
 def composites_come_apart(monkeypatch):
     monkeypatch.setenv("HOTOPS_DECOMPOSE", "1")
     monkeypatch.setenv("HOTOPS_TENSOR_CORES", "always")
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "always")
+    # A trace of a convolution would hold this, and compiled ones would round otherwise.
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 @functools.lru_cache(1)
@@ -86,5 +89,6 @@ def test_compile(name, device, monkeypatch):
     if name.startswith(("attention", "cumsum", "linear")) or case.runs == "gated_linear":
         assert not case.runs or every[f"hotops::{case.runs}"], every
         assert not any(own[f"aten::{name}"] for name in case.gone.split()), +own
-    else:  # Element-wise work is Inductor's.
-        assert not any(every[f"hotops::{x}"] for x in ("rotary", "swish", "layer_norm", "rms_norm"))
+    else:  # Element-wise work and convolutions are Inductor's.
+        left = "rotary", "swish", "layer_norm", "rms_norm", "conv_block", "max_pool2d"
+        assert not any(every[f"hotops::{x}"] for x in left)

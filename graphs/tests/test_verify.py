@@ -61,14 +61,14 @@ def test_products_on_a_cpu_say_what_would_exercise_our_kernel(
     assert (found["verified"], found["ran_our_kernels"]) == (True, False)
     assert routes(found)["hotops::matmul/stock"]["reasons"] == {"size": 1}
     text = hotops.ok("optimize", *words, "-o", "fast.pt", "--iters", 0)
-    advice = "HOTOPS_ONEDNN=always"
+    advice = "HOTOPS_CPU_PRODUCTS=always"
     for part in "none of our kernels ran", advice, "hotops::matmul/stock  1 call", "aten::tanh":
         assert part in text
-    monkeypatch.setenv("HOTOPS_ONEDNN", "always")
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "always")
     found = report(*words)
     assert (found["verified"], list(routes(found))) == (True, ["hotops::matmul/onednn"])
-    monkeypatch.setenv("HOTOPS_ONEDNN", "never")
-    assert "because HOTOPS_ONEDNN is 'never'" in notes(report(*words))
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "never")
+    assert "because HOTOPS_CPU_PRODUCTS is 'never'" in notes(report(*words))
 
 
 def test_an_input_that_our_kernel_does_not_take_is_named(report, save_script):
@@ -260,7 +260,7 @@ def test_a_method_of_a_submodule_is_verified(report):
 def test_fp32_is_written_into_the_files_convolutions(report, frozen):
     def allows_tf32(path):
         graph = torch.jit.load(path).inlined_graph
-        nodes = graph.findAllNodes("aten::_convolution")
+        nodes = graph.findAllNodes("hotops::conv_block") + graph.findAllNodes("aten::_convolution")
         return [node.namedInput("allow_tf32").toIValue() for node in nodes]
 
     layers = nn.Sequential(nn.Conv2d(2, 2, 1), nn.ConvTranspose2d(2, 2, 1)).eval()

@@ -33,8 +33,8 @@ const char* why_stock(const Call& call) {
   if (!call.gpu.has_hopper_kernels) return reasons::kDevice;
   if (call.sizes.padded_size() > kLargestHeadSize || is_lopsided(call.sizes))
     return reasons::kInput;
-  if (call.tensor_cores == TensorCores::kNever) return reasons::kSwitch;
-  if (call.tensor_cores == TensorCores::kAlways) return nullptr;
+  if (call.tensor_cores == Switch::kNever) return reasons::kSwitch;
+  if (call.tensor_cores == Switch::kAlways) return nullptr;
   return is_faster_in_steps(call.sizes, call.gpu) ? reasons::kSize : nullptr;
 }
 

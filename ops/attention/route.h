@@ -3,7 +3,7 @@
 
 #include "ops/attention/problem.h"
 #include "ops/common/gpu.h"
-#include "ops/common/tensor_cores.h"
+#include "ops/common/switches.h"
 
 namespace hotops::ops::attention {
 
@@ -19,7 +19,7 @@ inline constexpr int kFewKeys = 32;
 struct Call {
   Sizes sizes;
   Gpu gpu;
-  TensorCores tensor_cores = TensorCores::kWhereFaster;
+  Switch tensor_cores = Switch::kWhereFaster;
 };
 
 /// One of ops::reasons, or nullptr for our kernels.

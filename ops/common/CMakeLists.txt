@@ -1,4 +1,4 @@
 hotops_sources(
-  HOST activation.cpp device.cpp results.cpp tensor_cores.cpp tensors.cpp
+  HOST activation.cpp device.cpp results.cpp switches.cpp tensors.cpp
   PLANS gpu.cpp
   CUDA cuda/probe.cu)

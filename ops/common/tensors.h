@@ -14,6 +14,15 @@ namespace hotops::ops {
 /// quantized or lazily negated.
 bool is_plain(const at::Tensor& tensor);
 
+inline bool is_fp32_on(c10::Device device, const at::Tensor& tensor) {
+  return is_plain(tensor) && tensor.scalar_type() == c10::kFloat && tensor.device() == device;
+}
+
+/// Whether the bias is undefined, or an FP32 vector of this length.
+inline bool is_row_bias(c10::Device device, const at::Tensor& bias, int64_t length) {
+  return !bias.defined() || (is_fp32_on(device, bias) && bias.dim() == 1 && bias.size(0) == length);
+}
+
 /// One of route.h's reasons, for a family whose kernels take tensors of any size but 0.
 const char* stock_reason(std::initializer_list<const at::Tensor*> inputs);
 

@@ -42,7 +42,7 @@ std::optional<HopperRoute> route_of(const at::Tensor& x, c10::ArrayRef<Layer> la
   Call call = call_of(x, layers[0].weight, /*is_weight=*/true);
   // Gated layers cannot slice K as separate ones can, and so may take longer.
   double apart = std::numeric_limits<double>::infinity();
-  if (is_gated && call.tensor_cores != TensorCores::kAlways) {
+  if (is_gated && call.tensor_cores != Switch::kAlways) {
     const auto alone = choose_route(call);
     if (const auto* hopper = std::get_if<HopperRoute>(&alone)) apart = 2 * hopper->microseconds;
   }

@@ -106,7 +106,7 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
 const char* why_stock(c10::Device device) {
   if (!gpu_of(device).has_hopper_kernels) return reasons::kDevice;
   if (allows_tf32()) return reasons::kTf32;
-  return tensor_cores_setting() == TensorCores::kNever ? reasons::kSwitch : nullptr;
+  return tensor_cores_setting() == Switch::kNever ? reasons::kSwitch : nullptr;
 }
 
 const char* why_stock(const at::Tensor& a, const at::Tensor& b) {

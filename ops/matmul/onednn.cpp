@@ -2,9 +2,6 @@
 
 #include <ATen/Context.h>
 
-#include <cstdlib>
-#include <string_view>
-
 #include "ops/common/results.h"
 #include "ops/common/route.h"
 #include "ops/matmul/cpu/product.h"
@@ -25,15 +22,8 @@ Kernel examine_cpu() {
   return Kernel::kMissing;
 }
 
-Setting setting() {
-  if (!at::globalContext().userEnabledMkldnn()) return Setting::kNever;
-  const char* const set = std::getenv("HOTOPS_ONEDNN");
-  const std::string_view value = set ? set : "";
-  if (value.empty()) return Setting::kWhereFaster;
-  if (value == "always") return Setting::kAlways;
-  TORCH_CHECK_VALUE(value == "never", "hotops: HOTOPS_ONEDNN is '", value,
-                    "'; set it to always or never, or unset it");
-  return Setting::kNever;
+Switch setting() {
+  return at::globalContext().userEnabledMkldnn() ? cpu_products_setting() : Switch::kNever;
 }
 
 /// A copy only if stock would make one too.

@@ -34,8 +34,8 @@ bool wins_by_its_epilogue(const Call& call) {
 
 const char* why_stock(const Call& call) {
   if (call.kernel == Kernel::kMissing) return reasons::kDevice;
-  if (call.setting == Setting::kNever) return reasons::kSwitch;
-  if (call.setting == Setting::kAlways) return nullptr;
+  if (call.setting == Switch::kNever) return reasons::kSwitch;
+  if (call.setting == Switch::kAlways) return nullptr;
   const bool wins =
       call.kernel == Kernel::kFaster ? wins_by_its_kernel(call) : wins_by_its_epilogue(call);
   return wins ? nullptr : reasons::kSize;

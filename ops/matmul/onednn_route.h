@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "ops/common/switches.h"
+
 namespace hotops::ops::matmul::onednn {
 
 inline constexpr char kRoute[] = "hotops::matmul/onednn";
@@ -13,8 +15,6 @@ enum class Kernel : uint8_t {
   kAsFast,   ///< Only an epilogue can gain anything.
   kFaster,   ///< On an AMD CPU with AVX-512, of which MKL makes poor use.
 };
-
-enum class Setting : uint8_t { kWhereFaster, kAlways, kNever };
 
 /// What follows the product, beside a bias.
 enum class Fused : uint8_t {
@@ -30,7 +30,7 @@ struct Call {
   int64_t k = 1;
   Fused fused = Fused::kNothing;
   Kernel kernel = Kernel::kMissing;
-  Setting setting = Setting::kWhereFaster;
+  Switch setting = Switch::kWhereFaster;
   bool has_dense_rows = true;  ///< In the left operand, which is otherwise slower to pack.
 };
 

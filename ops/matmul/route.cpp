@@ -54,7 +54,7 @@ class Search {
   explicit Search(const Call& call)
       : call_(call),
         max_scratch_(2 * (bytes_of(call.a.sizes) + bytes_of(call.b.sizes)) +
-                     (call.tensor_cores == TensorCores::kAlways ? kForcedScratch : 0)) {}
+                     (call.tensor_cores == Switch::kAlways ? kForcedScratch : 0)) {}
 
   /// Tries each operand of `route.problem` in each role.
   void consider(HopperRoute route) {
@@ -81,7 +81,7 @@ class Search {
  private:
   bool allows(const Problem& p, bool transposed) const {
     if (call_.fused && (transposed || p.batch.count() > 1 || !p.a.first.by_rows())) return false;
-    if (call_.fused && call_.tensor_cores == TensorCores::kAlways) return true;
+    if (call_.fused && call_.tensor_cores == Switch::kAlways) return true;
     // The larger operand is never packed if it can be read where it lies.
     return p.b_bytes() <= p.a_bytes() * p.seams.parts() || !streams_in_place(p.transposed());
   }
@@ -121,9 +121,9 @@ std::optional<HopperRoute> fastest_route(const Call& call, c10::IntArrayRef resu
 std::variant<HopperRoute, StockReason> choose_route(const Call& call) {
   if (!call.gpu.has_hopper_kernels) return reasons::kDevice;
   if (call.allows_tf32) return reasons::kTf32;
-  if (call.tensor_cores == TensorCores::kNever) return reasons::kSwitch;
+  if (call.tensor_cores == Switch::kNever) return reasons::kSwitch;
   const c10::DimVector sizes = *product_sizes(call.a.sizes, call.b.sizes);
-  const double stock = call.tensor_cores == TensorCores::kAlways
+  const double stock = call.tensor_cores == Switch::kAlways
                            ? std::numeric_limits<double>::infinity()
                            : stock_microseconds(call, sizes);
   // The result of expanded operands can have more elements than an integer counts.

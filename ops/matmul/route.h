@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "ops/common/gpu.h"
-#include "ops/common/tensor_cores.h"
+#include "ops/common/switches.h"
 #include "ops/matmul/batch.h"
 #include "ops/split/plan.h"
 
@@ -23,7 +23,7 @@ struct Call {
   Layout b;
   Gpu gpu;
   bool allows_tf32 = false;
-  TensorCores tensor_cores = TensorCores::kWhereFaster;
+  Switch tensor_cores = Switch::kWhereFaster;
   /// Set if b has several parts, or there is a residual. The route is then one product by rows.
   std::optional<split::Seams> fused{};
 };

@@ -1,4 +1,4 @@
-// What the composites around linear layers and norms share.
+// What the composites around linear layers, norms and convolutions share.
 #pragma once
 
 #include <optional>

@@ -34,6 +34,7 @@ at::Tensor seeded_normal(at::IntArrayRef shape, uint64_t seed) {
 std::string describe_call(const torch::jit::Node* node) {
   static const std::set<std::string> kOptional = {"bias", "linear_weight", "product_shape",
                                                   "sum_dtype", "sum_shape"};
+  static const std::set<std::string> kOfBlocks = {"running_mean", "scale", "residual"};
   std::string text = node->kind().toUnqualString();
   for (size_t i = 0; i < node->inputs().size(); ++i) {
     const std::string& name = node->schema().arguments()[i].name();
@@ -42,8 +43,10 @@ std::string describe_call(const torch::jit::Node* node) {
     if (name == "norm" || (name == "steps" && text == "stepwise_rms_norm")) {
       text += "(" + value.toStringRef() + ")";
     }
-    if ((kOptional.contains(name) && !node->input(i)->mustBeNone()) ||
-        (value.isBool() && value.toBool())) {
+    if (name == "addition" && value.toStringRef() != "add") text += "(" + value.toStringRef() + ")";
+    const bool is_optional =
+        kOptional.contains(name) || (text.starts_with("conv_block") && kOfBlocks.contains(name));
+    if ((is_optional && !node->input(i)->mustBeNone()) || (value.isBool() && value.toBool())) {
       text += "+" + name;
     }
   }

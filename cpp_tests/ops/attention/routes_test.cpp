@@ -24,7 +24,7 @@ TEST(AttentionRoutes, LeaveTheRestToStockAndSayWhy) {
                            call_of(1, 65537), call_of(65537, 77)})
     EXPECT_STREQ(why_stock(call), reasons::kInput);
   Call call = call_of(512, 512);
-  call.tensor_cores = TensorCores::kNever;
+  call.tensor_cores = Switch::kNever;
   EXPECT_STREQ(why_stock(call), reasons::kSwitch);
   call.gpu.has_hopper_kernels = false;
   EXPECT_STREQ(why_stock(call), reasons::kDevice);
@@ -36,7 +36,7 @@ TEST(AttentionRoutes, LeaveManyTinyGroupedHeadsToStockUnlessForced) {
   EXPECT_STREQ(why_stock(call), nullptr);
   call.sizes.group = 4;
   EXPECT_STREQ(why_stock(call), reasons::kSize);
-  call.tensor_cores = TensorCores::kAlways;
+  call.tensor_cores = Switch::kAlways;
   EXPECT_STREQ(why_stock(call), nullptr);
 }
 

@@ -42,13 +42,13 @@ TEST(OnednnRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
 }
 
 TEST(OnednnRoute, TheSettingOverrulesSizesButNotAMissingKernel) {
-  EXPECT_STREQ(why_stock(Call{1, 1, 1, Fused::kNothing, Kernel::kAsFast, Setting::kAlways}),
+  EXPECT_STREQ(why_stock(Call{1, 1, 1, Fused::kNothing, Kernel::kAsFast, Switch::kAlways}),
                nullptr);
   EXPECT_STREQ(
-      why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kFaster, Setting::kNever}),
+      why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kFaster, Switch::kNever}),
       reasons::kSwitch);
   EXPECT_STREQ(
-      why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kMissing, Setting::kAlways}),
+      why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kMissing, Switch::kAlways}),
       reasons::kDevice);
 }
 

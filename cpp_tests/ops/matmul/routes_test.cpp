@@ -44,7 +44,7 @@ TEST(MatmulRoutes, LeaveSmallThinTf32AndOtherGpusToStockAndSayWhy) {
   EXPECT_EQ(verdict(product_of({100000, 16, 16}, {100000, 16, 16})), "size");
   EXPECT_EQ(verdict(product_of({1 << 30, 1 << 30, 64}, {1 << 30, 64, 1 << 30})), "size");
   Call call = product_of(4096, 4096, 4096);
-  call.tensor_cores = TensorCores::kNever;
+  call.tensor_cores = Switch::kNever;
   EXPECT_EQ(verdict(call), "switch");
   call.allows_tf32 = true;
   EXPECT_EQ(verdict(call), "tf32");
@@ -54,7 +54,7 @@ TEST(MatmulRoutes, LeaveSmallThinTf32AndOtherGpusToStockAndSayWhy) {
 
 TEST(MatmulRoutes, TakeAnySizeWhenForcedThatTheScratchAllows) {
   Call call = product_of(1, 1, 1);
-  call.tensor_cores = TensorCores::kAlways;
+  call.tensor_cores = Switch::kAlways;
   EXPECT_EQ(verdict(call), "ours");
   call.a = call.b = Layout::contiguous({1000000, 3, 3});
   EXPECT_EQ(verdict(call), "size");

@@ -66,6 +66,17 @@ Value* insert_same_call(Symbol kind, Node* node) {
   return graph.insertNode(graph.createTuple(call->outputs()))->output();
 }
 
+Value* insert_changed_call(Node* node, const std::vector<torch::jit::NamedValue>& changes) {
+  std::vector<torch::jit::NamedValue> arguments;
+  for (const c10::Argument& argument : node->schema().arguments()) {
+    arguments.emplace_back(argument.name(), node->input(arguments.size()));
+  }
+  for (const torch::jit::NamedValue& change : changes) {
+    arguments[index_of_input(node, change.name())] = change;
+  }
+  return node->owningGraph()->insert(node->kind(), {}, arguments);
+}
+
 Value* insert_promotion(Value* x, Value* number) {
   Graph& graph = *x->owningGraph();
   return graph.insert(aten::to, {x, graph.insert(aten::result_type, {x, number})});

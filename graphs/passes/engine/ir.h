@@ -35,6 +35,9 @@ size_t index_of_input(const Node* node, const std::string& name);
 /// Inserts a call of `kind` that has the inputs of `node`, and as many results.
 Value* insert_same_call(Symbol kind, Node* node);
 
+/// Inserts a call like `node`, with the arguments of these names changed.
+Value* insert_changed_call(Node* node, const std::vector<torch::jit::NamedValue>& changes);
+
 /// Inserts a cast of `x` to the dtype that it has after arithmetic with `number`. For a floating
 /// `x` that is a no-op, but a graph does not tell its dtypes.
 Value* insert_promotion(Value* x, Value* number);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <set>
 #include <utility>
 
@@ -48,6 +49,15 @@ Value* Match::operator[](std::string_view name) const {
 Value* Match::or_none(std::string_view name) const {
   Value* value = (*this)[name];
   return value ? value : graph().insertConstant(c10::IValue());
+}
+
+std::vector<Node*> Match::nodes_with_nested() const {
+  std::vector<Node*> all = nodes;
+  for (Node* node : nodes) {
+    for (Block* block : node->blocks())
+      std::ranges::copy(nodes_in(*block), std::back_inserter(all));
+  }
+  return all;
 }
 
 std::optional<c10::Scalar> Match::number(const Value* value) const {
@@ -147,6 +157,21 @@ Pattern op(Symbol kind, std::vector<Pattern> inputs) {
     }
     return true;
   };
+}
+
+Pattern op_with(Symbol kind, std::vector<std::pair<std::string, Pattern>> inputs) {
+  return [kind, inputs = std::move(inputs)](Value* value, Match& match) {
+    const Node* node = producer_of(value);
+    if (node->kind() != kind) return false;
+    std::vector<Pattern> all(node->inputs().size(), any());
+    for (const auto& [name, pattern] : inputs) all[index_of_input(node, name)] = pattern;
+    return op(kind, std::move(all))(value, match);
+  };
+}
+
+Pattern op_or_in_place(Symbol kind, const std::vector<Pattern>& inputs) {
+  const Symbol in_place = Symbol::fromQualString(std::string(kind.toQualString()) + "_");
+  return either({op(kind, inputs), op(in_place, inputs)});
 }
 
 Value* take_dropouts(Value* value, Match& match) {

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -22,8 +23,8 @@ struct Match {
   std::vector<Value*> saved = {};     ///< Operands that the backward pass may read.
   std::vector<Value*> kept = {};      ///< Intermediate results that the replacement gives too.
   std::vector<std::pair<std::string_view, Value*>> names = {};
-  /// The flag or the probability of a dropout among the nodes, if that decides at run time whether
-  /// it does anything. The replacement then holds only while this is false or 0.
+  /// The flag or the probability of a dropout among the nodes, or the flag of a batch norm, if that
+  /// decides at run time what it does. The replacement then holds only while this is false or 0.
   Value* training = nullptr;
 
   /// The value of that name, or null if the choice that matched has none.
@@ -35,6 +36,9 @@ struct Match {
   /// The outermost operator.
   Node* root() const { return nodes.front(); }
   Graph& graph() const { return *root()->owningGraph(); }
+
+  /// The nodes, and all that is nested in those that are branches.
+  std::vector<Node*> nodes_with_nested() const;
 
   /// The value of a real constant. Tracing turns a number into a 0-d tensor, which counts too.
   std::optional<c10::Scalar> number(const Value* value) const;
@@ -73,6 +77,12 @@ bool is_constant_list(const Value* list, const std::vector<int64_t>& expected, c
 /// An operator with exactly these inputs, defaults included. Only the outermost may have several
 /// results. Any other may be followed by dropouts that do nothing in eval mode.
 Pattern op(Symbol kind, std::vector<Pattern> inputs);
+
+/// An operator whose inputs of these names match, whatever its others are.
+Pattern op_with(Symbol kind, std::vector<std::pair<std::string, Pattern>> inputs);
+
+/// `op`, or its in-place form, whose name ends in an underscore.
+Pattern op_or_in_place(Symbol kind, const std::vector<Pattern>& inputs);
 
 /// Adds such dropouts to the match, and gives what they were applied to.
 Value* take_dropouts(Value* value, Match& match);

@@ -8,18 +8,21 @@ namespace hotops::graphs::passes {
 namespace {
 
 bool is_matched(const Match& match, const Node* node) {
-  return std::ranges::find(match.nodes, node) != match.nodes.end();
+  return node && (std::ranges::count(match.nodes, node) > 0 ||
+                  is_matched(match, node->owningBlock()->owningNode()));
 }
 
 /// Whether other code, or the replacement itself, needs a result that the replacement lacks.
 bool leaks_an_intermediate(const Match& match) {
   const Value* overwritten = overwritten_by_root(match);
   for (Node* node : match.nodes) {
-    if (node == match.root() || std::ranges::count(match.kept, node->output()) > 0) continue;
-    for (const torch::jit::Use& use : node->output()->uses()) {
-      const bool sees_final_result =
-          node->output() == overwritten && use.user->isAfter(match.root());
-      if (!is_matched(match, use.user) && !sees_final_result) return true;
+    if (node == match.root()) continue;
+    for (const Value* result : node->outputs()) {
+      if (std::ranges::count(match.kept, result) > 0) continue;
+      for (const torch::jit::Use& use : result->uses()) {
+        const bool sees_final_result = result == overwritten && use.user->isAfter(match.root());
+        if (!is_matched(match, use.user) && !sees_final_result) return true;
+      }
     }
   }
   return std::ranges::any_of(match.operands,
@@ -40,6 +43,9 @@ bool is_scratch(const Match& match, const Value* target) {
 /// Whether a matched in-place step writes to something that other code can see.
 bool drops_a_visible_write(const Match& match) {
   for (Node* node : match.nodes) {
+    // Such a batch norm writes only in training, for which it stays as it is.
+    if (node->kind() == aten::batch_norm && node->namedInput("training") == match.training)
+      continue;
     for (const Value* target : written_inputs(node)) {
       const auto is_overwritten = [&](const Value* result) {
         return result->node() != node && match.memory->may_alias(result, target);
@@ -84,7 +90,7 @@ bool reorders_draws(const Match& match, const Node* place) {
 /// Whether `node` can run at the place. A layer reads its weights just before it uses them, so
 /// those reads may have to move too.
 bool bring(const Match& match, Node* node, Placement& placement) {
-  if (!match.memory->can_move(node, placement.place, match.nodes)) return false;
+  if (!match.memory->can_move(node, placement.place, match.nodes_with_nested())) return false;
   for (Value* input : node->inputs()) {
     Node* source = input->node();
     if (source->owningBlock() != node->owningBlock() || source->kind() == prim::Param ||

@@ -44,7 +44,7 @@ std::vector<Value*> build_results(const Rule& rule, const Match& match) {
 
 bool is_flag(const Value* value) { return value->type() == c10::BoolType::get(); }
 
-/// Inserts a copy of the matched nodes with their dropouts switched on, which no rule matches
+/// Inserts a copy of the matched nodes with their training flag set, which no rule matches
 /// again.
 std::vector<Value*> copy_for_training(const Match& match) {
   Graph& graph = match.graph();
@@ -143,15 +143,17 @@ class Rewriter {
     const std::optional<Placement> placement = find_placement(match);
     if (!placement || !permit_(pass, rule, root)) return false;
     replace(rule, match, *placement, memory_);
-    destroy(match.nodes);
+    destroy(match);
     return true;
   }
 
   /// The last goes first, so that none is still in use.
-  void destroy(const std::vector<Node*>& matched) {
-    for (std::vector<Node*> nodes = in_order(matched); !nodes.empty(); nodes.pop_back()) {
-      memory_.remove(nodes.back());
-      destroyed_.insert(nodes.back());
+  void destroy(const Match& match) {
+    for (Node* node : in_order(match.nodes_with_nested())) {
+      memory_.remove(node);
+      destroyed_.insert(node);
+    }
+    for (std::vector<Node*> nodes = in_order(match.nodes); !nodes.empty(); nodes.pop_back()) {
       nodes.back()->destroy();
     }
   }

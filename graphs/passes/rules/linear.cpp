@@ -27,11 +27,6 @@ Pattern product_with(const Pattern& right, const Pattern& addend) {
   return named("x", perhaps_reshaped(product, "shape"));
 }
 
-/// `kind(x, options...)`, or its in-place form.
-Pattern applied(Symbol kind, Symbol in_place, const std::vector<Pattern>& inputs) {
-  return either({op(kind, inputs), op(in_place, inputs)});
-}
-
 /// 0.5 * x * (1 + curve), however it is bracketed.
 Pattern written_out_gelu(const Pattern& x, const Pattern& curve) {
   const Pattern half = number(0.5);
@@ -70,12 +65,12 @@ std::vector<Rule> activation_rules() {
   const Pattern tanh = op(aten::tanh, {times(cubic, number(std::sqrt(2 / std::numbers::pi)))});
 
   return {
-      fold_activation("swish", either({op(ours("swish"), {x, number(1)}),
-                                       applied(aten::silu, aten::silu_, {x})})),
-      fold_activation("relu", applied(aten::relu, aten::relu_, {x})),
-      fold_activation("gelu", applied(aten::gelu, aten::gelu_, {x, constant("none")})),
+      fold_activation("swish",
+                      either({op(ours("swish"), {x, number(1)}), op_or_in_place(aten::silu, {x})})),
+      fold_activation("relu", op_or_in_place(aten::relu, {x})),
+      fold_activation("gelu", op_or_in_place(aten::gelu, {x, constant("none")})),
       fold_activation("gelu_erf", written_out_gelu(real, erf)),
-      fold_activation("gelu_tanh", either({applied(aten::gelu, aten::gelu_, {x, constant("tanh")}),
+      fold_activation("gelu_tanh", either({op_or_in_place(aten::gelu, {x, constant("tanh")}),
                                            written_out_gelu(real, tanh)})),
   };
 }

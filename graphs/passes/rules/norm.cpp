@@ -54,45 +54,22 @@ Value* build_residual_norm(const Match& match) {
                       options);
 }
 
-/// A `residual_norm` whose inputs of these names match, whatever its others are.
-Pattern residual_norm_with(const std::vector<std::pair<std::string, Pattern>>& inputs) {
-  return [inputs](Value* value, Match& match) {
-    Node* node = value->node();
-    if (node->kind() != kResidualNorm) return false;
-    std::vector<Pattern> all(node->inputs().size(), any());
-    for (const auto& [name, pattern] : inputs) all[index_of_input(node, name)] = pattern;
-    return op(kResidualNorm, all)(value, match);
-  };
-}
-
-/// A call like the matched one, with these arguments changed.
-Value* build_changed(const Match& match, const std::vector<NamedValue>& changes) {
-  std::vector<NamedValue> arguments;
-  for (const c10::Argument& argument : match.root()->schema().arguments()) {
-    arguments.emplace_back(argument.name(), match.root()->input(arguments.size()));
-  }
-  for (const NamedValue& change : changes) {
-    arguments[index_of_input(match.root(), change.name())] = change;
-  }
-  return match.graph().insert(kResidualNorm, {}, arguments);
-}
-
 Rule linear_rule() {
   const auto as_term = [](const std::string& product, const std::string& other) {
-    return residual_norm_with({{product, linear::reshaped_layer()},
-                               {other, named("residual", any())},
-                               {"linear_weight", none()},
-                               {"residual_first", constant(false)}});
+    return op_with(kResidualNorm, {{product, linear::reshaped_layer()},
+                                   {other, named("residual", any())},
+                                   {"linear_weight", none()},
+                                   {"residual_first", constant(false)}});
   };
   return {"linear before a residual and a norm",
           either({as_term("x", "residual"), as_term("residual", "x")}), [](const Match& match) {
-            return build_changed(match,
-                                 {{"x", match["x"]},
-                                  {"residual", match["residual"]},
-                                  {"linear_weight", match["linear_weight"]},
-                                  {"linear_bias", match["linear_bias"]},
-                                  {"product_shape", match.or_none("product_shape")},
-                                  {"residual_first", match.root()->input(0) == match["residual"]}});
+            return insert_changed_call(
+                match.root(), {{"x", match["x"]},
+                               {"residual", match["residual"]},
+                               {"linear_weight", match["linear_weight"]},
+                               {"linear_bias", match["linear_bias"]},
+                               {"product_shape", match.or_none("product_shape")},
+                               {"residual_first", match.root()->input(0) == match["residual"]}});
           }};
 }
 
@@ -100,13 +77,14 @@ Rule linear_rule() {
 /// This rule is late for the order: once a sum is contiguous, it hides the strides of the one
 /// before.
 Rule contiguous_rule() {
-  const Pattern strided = residual_norm_with({{"contiguous", constant(false)}});
-  return {"sum whose strides nothing sees",
-          [strided](Value* value, Match& match) {
-            return strided(value, match) && may_become_contiguous(match.root(), *match.memory);
-          },
-          [](const Match& match) { return build_changed(match, {{"contiguous", true}}); },
-          /*is_late=*/true};
+  const Pattern strided = op_with(kResidualNorm, {{"contiguous", constant(false)}});
+  return {
+      "sum whose strides nothing sees",
+      [strided](Value* value, Match& match) {
+        return strided(value, match) && may_become_contiguous(match.root(), *match.memory);
+      },
+      [](const Match& match) { return insert_changed_call(match.root(), {{"contiguous", true}}); },
+      /*is_late=*/true};
 }
 
 std::vector<Rule> rules() {

@@ -131,6 +131,45 @@ void store_first(T* to, const T (&from)[N], int64_t count) {
   std::memcpy(to, from, bytes);
 }
 
+inline Vec<int32_t> lane_numbers() {
+  return []<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return Vec<int32_t>{kLane...};
+  }(std::make_integer_sequence<int, kLanes<int32_t>>{});
+}
+
+/// Negative in the lanes whose bits are set.
+inline Vec<int32_t> lane_signs(uint32_t lanes) {
+  return bits_as<Vec<int32_t>>(splat(lanes) << bits_as<Vec<uint32_t>>(31 - lane_numbers()));
+}
+
+/// Every `stride`th float from `from` on, in the lanes whose bits are set. The others get zeros,
+/// and their memory is not touched.
+inline Vec<float> gather_lanes(const float* from, int32_t stride, uint32_t lanes) {
+  const Vec<int32_t> index = lane_numbers() * stride;
+  Vec<float> v{};
+#if defined(HOTOPS_X86) && HOTOPS_VECTOR_BYTES == 64
+  return _mm512_mask_i32gather_ps(v, lanes, bits_as<__m512i>(index), from, sizeof(float));
+#elif defined(HOTOPS_X86)
+  const auto mask = bits_as<__m256>(lane_signs(lanes));
+  return _mm256_mask_i32gather_ps(v, from, bits_as<__m256i>(index), mask, sizeof(float));
+#else
+  for (int lane = 0; lane < kLanes<float>; ++lane)
+    if (lanes >> lane & 1) v[lane] = from[index[lane]];
+  return v;
+#endif
+}
+
+/// The same for a stride of 1.
+inline Vec<float> load_lanes(const float* from, uint32_t lanes) {
+#if defined(HOTOPS_X86) && HOTOPS_VECTOR_BYTES == 64
+  return _mm512_maskz_loadu_ps(static_cast<__mmask16>(lanes), from);
+#elif defined(HOTOPS_X86)
+  return _mm256_maskload_ps(from, bits_as<__m256i>(lane_signs(lanes)));
+#else
+  return gather_lanes(from, 1, lanes);
+#endif
+}
+
 /// Converts each lane to a `To`, which may be twice as large, and stores them.
 template <class To, class V>
 void store_converted(void* to, V v) {

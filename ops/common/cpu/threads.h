@@ -5,25 +5,9 @@
 
 #include <cstdint>
 
+#include "ops/common/cpu/range.h"
+
 namespace hotops::ops::cpu {
-
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  constexpr int64_t size() const { return end - begin; }
-
-  /// The `index`th of `parts` nearly equal parts.
-  constexpr Range part(int64_t index, int64_t parts) const {
-    return {begin + size() * index / parts, begin + size() * (index + 1) / parts};
-  }
-
-  /// The `index`th piece, when the range is cut every `step`.
-  constexpr Range piece(int64_t index, int64_t step) const {
-    const int64_t first = begin + index * step;
-    return {first, first + step < end ? first + step : end};
-  }
-};
 
 /// How many threads a pass over so many elements is worth, within torch's setting.
 int threads_for(int64_t elements);

@@ -14,12 +14,19 @@ class Upcoming {
   [[gnu::always_inline]] Upcoming(const void* data, int64_t element_size, int64_t first = 0)
       : address_(reinterpret_cast<uintptr_t>(data) + first * element_size), step_(element_size) {}
 
-  [[gnu::always_inline]] void prefetch(int64_t index) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): as a pointer, it could not leave its array.
-    __builtin_prefetch(reinterpret_cast<const void*>(address_ + index * step_));
+  [[gnu::always_inline]] void prefetch(int64_t index) const { __builtin_prefetch(at(index)); }
+
+  /// Into the second-level cache, for more than the first holds.
+  [[gnu::always_inline]] void prefetch_far(int64_t index) const {
+    __builtin_prefetch(at(index), /*write=*/0, /*locality=*/2);
   }
 
  private:
+  [[gnu::always_inline]] const void* at(int64_t index) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): as a pointer, it could not leave its array.
+    return reinterpret_cast<const void*>(address_ + index * step_);
+  }
+
   uintptr_t address_;
   int64_t step_;
 };

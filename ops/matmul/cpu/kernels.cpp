@@ -3,10 +3,12 @@
 
 #include <utility>
 
-#include "ops/matmul/cpu/activate.h"
+#include "ops/common/cpu/activate.h"
 
 namespace hotops::ops::matmul::cpu::HOTOPS_ISA {
 namespace {
+
+using namespace ops::cpu::HOTOPS_ISA;
 
 constexpr int kWidth = kLanes<float>;
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string_view>
 #include <tuple>
+#include <vector>
 
 #pragma GCC visibility push(default)
 
@@ -31,6 +32,20 @@ struct AttentionOptions {
   bool is_causal = false;                      ///< Query i sees the keys up to i.
   std::optional<double> scale = std::nullopt;  ///< By default, 1 / sqrt(head size).
   bool enable_gqa = false;  ///< Groups of query heads share a key and value head.
+};
+
+struct ConvOptions {
+  std::vector<int64_t> stride = {1};  ///< One number for each spatial dim, or one for all.
+  std::vector<int64_t> padding = {0};
+  std::vector<int64_t> dilation = {1};
+  int64_t groups = 1;
+  std::optional<at::Tensor> scale = std::nullopt;  ///< One value for each channel; so is the shift.
+  std::optional<at::Tensor> shift = std::nullopt;
+  std::optional<at::Tensor> residual = std::nullopt;
+  /// One of `matmul`'s, "relu6", "hardswish" or "leaky_relu".
+  std::string_view activation = "none";
+  std::optional<bool> allow_tf32 = std::nullopt;  ///< By default, cuDNN's setting.
+  double negative_slope = 0.01;                   ///< Of "leaky_relu".
 };
 
 /// cumsum(x, dim)
@@ -80,6 +95,11 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b,
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias = std::nullopt,
                   std::string_view activation = "none");
+
+/// activation(convNd(x, weight, bias) * scale + shift + residual), for N of 1, 2 or 3.
+at::Tensor conv(const at::Tensor& x, const at::Tensor& weight,
+                const std::optional<at::Tensor>& bias = std::nullopt,
+                const ConvOptions& options = {});
 
 /// scaled_dot_product_attention(query, key, value)
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,

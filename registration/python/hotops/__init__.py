@@ -1,4 +1,4 @@
-"""Fast drop-in operators for PyTorch: masked cumsum, swish, norms, FP32 matmul and attention.
+"""Fast drop-in operators for PyTorch: scans, swish, norms, FP32 matmul, attention and convolution.
 
 The functions' options are not keyword-only, since TorchScript could not compile that.
 """
@@ -6,6 +6,7 @@ The functions' options are not keyword-only, since TorchScript could not compile
 from . import _masked_tensors  # noqa: F401
 from ._attention import attention
 from ._compile import optimize
+from ._conv import conv
 from ._gate import swiglu, swish
 from ._library import __version__, cmake_prefix_path, library_path
 from ._matmul import linear, matmul
@@ -30,6 +31,7 @@ __all__ = [
     "add_rms_norm",
     "attention",
     "cmake_prefix_path",
+    "conv",
     "cumsum",
     "layer_norm",
     "library_path",

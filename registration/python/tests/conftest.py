@@ -15,7 +15,7 @@ def hopper():
 @pytest.fixture
 def forced_kernels(monkeypatch):
     """Products take our kernel whatever their size, where the device has one."""
-    monkeypatch.setenv("HOTOPS_ONEDNN", "always")
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "always")
     monkeypatch.setenv("HOTOPS_TENSOR_CORES", "always")
 
 

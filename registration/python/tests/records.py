@@ -47,6 +47,10 @@ class Call:
         """The stock expression, or an equal one where stock's higher derivatives are wrong."""
         return self.stock(*tensors)
 
+    def grown(self, batch, length):
+        """A shape for the first input that has these two sizes, and the dims that have them."""
+        return (batch, length, *self.shapes[0]), (0, 1)
+
     def inputs(self, device="cpu", dtype=torch.float64, grad=False, seed=0):
         generator = torch.Generator().manual_seed(seed)
         values = [torch.randn(shape, generator=generator) for shape in self.shapes]
@@ -58,7 +62,7 @@ class Operator:
     """One operator of a family."""
 
     typical: Call
-    """A small call that still works when its first input gets more dims in front."""
+    """A small call that still works when its first input is `grown`, or gets a dim in front."""
 
     backward: list
     """The names of the operators that the gradients of its first `trained` inputs take."""

@@ -31,9 +31,9 @@ class EveryCall(torch.nn.Module):
 
 
 def inputs_for(batch, length):
-    """The first input of each call gets two more dims."""
+    """The first input of each call has these sizes."""
     torch.manual_seed(0)
-    shapes = [[(batch, length, *call.shapes[0]), *call.shapes[1:]] for call in CALLS]
+    shapes = [[call.grown(batch, length)[0], *call.shapes[1:]] for call in CALLS]
     return [
         [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in own]
         for own in shapes
@@ -62,8 +62,8 @@ def test_one_compiled_graph_serves_all_sizes_forward_and_backward(backend):
     model = torch.compile(EveryCall(), backend=counter, fullgraph=True)
     for sizes in [(6, 7), (4, 2), (9, 33)]:
         inputs = inputs_for(*sizes)
-        for first, *_ in inputs:
-            torch._dynamo.mark_dynamic(first, [0, 1])
+        for call, (first, *_) in zip(CALLS, inputs, strict=True):
+            torch._dynamo.mark_dynamic(first, call.grown(*sizes)[1])
         assert_close(with_gradients(model, inputs), with_gradients(EveryCall(stock=True), inputs))
     assert counter.frame_count == 1
 
@@ -88,11 +88,17 @@ def test_compiled_autograd_tells_calls_with_other_options_apart():
 
 
 def test_export_keeps_our_operators_and_dynamic_sizes():
-    sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
+    dims = torch.export.dims("batch", "length")
+    sizes = [dict(zip(call.grown(6, 7)[1], dims, strict=True)) for call in CALLS]
     program = torch.export.export(
         EveryCall(),
         (tree_map(torch.detach, inputs_for(6, 7)),),
-        dynamic_shapes=([[sizes, *[None] * (len(call.shapes) - 1)] for call in CALLS],),
+        dynamic_shapes=(
+            [
+                [own, *[None] * (len(call.shapes) - 1)]
+                for call, own in zip(CALLS, sizes, strict=True)
+            ],
+        ),
     ).run_decompositions()
     file = io.BytesIO()
     torch.export.save(program, file)

@@ -54,7 +54,7 @@ CASES = [
 
 
 def _forced(call: Call) -> Tensor:
-    with mock.patch.dict(os.environ, HOTOPS_ONEDNN="always"):
+    with mock.patch.dict(os.environ, HOTOPS_CPU_PRODUCTS="always"):
         return call()
 
 

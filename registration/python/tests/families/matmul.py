@@ -72,7 +72,7 @@ def route(call, inputs):
         return (
             "matmul/hopper" if (call.name == "matmul" or is_row) and has_hopper_kernels() else None
         )
-    is_forced = os.environ.get("HOTOPS_ONEDNN") == "always" and has_onednn_kernel()
+    is_forced = os.environ.get("HOTOPS_CPU_PRODUCTS") == "always" and has_onednn_kernel()
     return "matmul/onednn" if is_forced and b.dim() == 2 and is_row else None
 
 

@@ -87,7 +87,7 @@ def test_any_number_of_threads_gives_the_same_bits(m, k, n):
 
 
 def test_a_large_product_with_an_activation_takes_the_route_unforced(monkeypatch):
-    monkeypatch.delenv("HOTOPS_ONEDNN")
+    monkeypatch.delenv("HOTOPS_CPU_PRODUCTS")
     a = torch.randn(1024, 128)
     product(a, a.T, activation="gelu")
     assert counted_routes(lambda: ops.matmul(a[:8], a.T))[1] == {"matmul/stock": 1}
@@ -96,12 +96,14 @@ def test_a_large_product_with_an_activation_takes_the_route_unforced(monkeypatch
 def test_either_switch_hands_products_to_stock(monkeypatch):
     a = torch.randn(8, 8)
     call = partial(ops.matmul, a, a)
-    monkeypatch.setenv("HOTOPS_ONEDNN", "sometimes")
-    with pytest.raises(ValueError, match="HOTOPS_ONEDNN is 'sometimes'; set it to always or never"):
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "sometimes")
+    with pytest.raises(
+        ValueError, match="HOTOPS_CPU_PRODUCTS is 'sometimes'; set it to always or never"
+    ):
         call()
-    monkeypatch.setenv("HOTOPS_ONEDNN", "never")
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "never")
     assert counted_routes(call)[1] == {"matmul/stock": 1}
-    monkeypatch.setenv("HOTOPS_ONEDNN", "always")
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "always")
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert counted_routes(call)[1] == {"matmul/stock": 1}
 

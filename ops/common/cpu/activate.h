@@ -6,9 +6,7 @@
 #include "ops/common/activation.h"
 #include "ops/common/cpu/exp.h"
 
-namespace hotops::ops::matmul::cpu::HOTOPS_ISA {
-
-using namespace ops::cpu::HOTOPS_ISA;
+namespace hotops::ops::cpu::HOTOPS_ISA {
 
 using Floats = Vec<float>;
 
@@ -74,4 +72,4 @@ void with_activation(Activation activation, Use use) {
   }
 }
 
-}  // namespace hotops::ops::matmul::cpu::HOTOPS_ISA
+}  // namespace hotops::ops::cpu::HOTOPS_ISA

@@ -1,0 +1,22 @@
+// Chooses between our kernels and stock, from a plain description of a convolution on the CPU.
+#pragma once
+
+#include "ops/common/cpu/isa.h"
+#include "ops/common/switches.h"
+#include "ops/conv/problem.h"
+
+namespace hotops::ops::conv {
+
+namespace routes {
+
+inline constexpr char kCpu[] = "hotops::conv/cpu";
+inline constexpr char kStock[] = "hotops::conv/stock";
+
+}  // namespace routes
+
+/// One of ops::reasons, or null for our kernels. The thread count plays no part, since it must not
+/// change a result.
+const char* why_stock(const Problem& problem, ops::cpu::Isa isa = ops::cpu::chosen_isa(),
+                      Switch setting = cpu_products_setting());
+
+}  // namespace hotops::ops::conv

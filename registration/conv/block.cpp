@@ -1,0 +1,129 @@
+// A convolution and the steps that follow it in a model. Our kernel takes as many of them as it
+// can, from the first on, and the rest are stock's.
+#include <ATen/Context.h>
+#include <ATen/ops/batch_norm.h>
+
+#include "ops/common/dims.h"
+#include "ops/conv/on_cpu.h"
+#include "ops/conv/route.h"
+#include "registration/composite/linears.h"
+#include "registration/conv/operators.h"
+
+namespace hotops::registration::conv {
+namespace {
+
+using ops::conv::CpuConvolution;
+
+/// In their order. Each is left out if its tensors are undefined.
+struct Steps {
+  Epilogue norm;  ///< Its mean, variance and eps, and its weight and bias as the scale and shift.
+  Tensor scale;
+  Tensor shift;
+  Tensor residual;
+  std::string_view addition;
+  ops::conv::Nonlinearity activation;
+
+  bool has_norm() const { return norm.mean.defined() || norm.variance.defined(); }
+
+  Tensor run(Tensor y) const {
+    if (has_norm()) {
+      y = at::batch_norm(y, norm.scale, norm.shift, norm.mean, norm.variance, /*training=*/false,
+                         /*momentum=*/0, norm.eps, /*cudnn_enabled=*/true);
+    }
+    if (scale.defined()) y = y.mul(scale);
+    if (shift.defined()) y = y.add(shift);
+    if (residual.defined()) {
+      y = addition == "add_"  ? y.add_(residual)
+          : addition == "add" ? y.add(residual)
+                              : residual.add(y);
+    }
+    return ops::conv::stock::activate(std::move(y), activation);
+  }
+};
+
+/// A flat view of a tensor that broadcasts along the channels alone. Any other becomes one that no
+/// kernel takes for a value per channel.
+Tensor flat_channels(In values, const Convolution& call) {
+  if (!values.defined()) return values;
+  const bool is_column = values.layout() == c10::kStrided && values.dim() <= call.x.dim() &&
+                         ops::size_at(values.sizes(), call.weight.dim() - 1) == values.numel();
+  return is_column ? values.flatten() : values.unsqueeze(0).unsqueeze(0);
+}
+
+/// Moves the first of the steps into an epilogue, as far as our kernel takes them.
+Epilogue take_steps(Steps& steps, const Convolution& call, const CpuConvolution& ours) {
+  Epilogue taken;
+  if (steps.has_norm()) {
+    const Epilogue& norm = steps.norm;
+    // Without a batch dim, the norm would take the rows for its channels.
+    if (call.x.dim() != call.weight.dim() || !norm.mean.defined() || !norm.variance.defined() ||
+        !ours.takes_terms({norm.mean, norm.variance, norm.scale, norm.shift})) {
+      return taken;
+    }
+    taken = std::exchange(steps.norm, {});
+  }
+  if (steps.scale.defined() || steps.shift.defined()) {
+    const Tensor scale = flat_channels(steps.scale, call), shift = flat_channels(steps.shift, call);
+    if (taken.mean.defined() || !ours.takes_terms({scale, shift})) return taken;
+    taken = {.scale = scale, .shift = shift};
+    steps.scale = steps.shift = Tensor();
+  }
+  if (!ours.takes_residual(steps.residual)) return taken;
+  taken.residual = std::exchange(steps.residual, {});
+  taken.activation = std::exchange(steps.activation, {});
+  return taken;
+}
+
+Tensor conv_block(In x, In weight, Maybe bias, Sizes stride, Sizes padding, Sizes dilation,
+                  c10::SymInt groups, Maybe running_mean, Maybe running_var, Maybe norm_weight,
+                  Maybe norm_bias, double eps, Maybe scale, Maybe shift, Maybe residual,
+                  std::string_view addition, std::string_view activation, double negative_slope,
+                  std::optional<bool> allow_tf32, std::optional<bool> benchmark,
+                  std::optional<bool> deterministic) {
+  TORCH_CHECK_VALUE(addition == "add" || addition == "add_" || addition == "radd",
+                    "hotops::conv_block: unknown addition '", addition,
+                    "'; expected add, add_ or radd");
+  const Convolution call{
+      x,       weight,   given(bias),       stride,
+      padding, dilation, std::move(groups), {allow_tf32, benchmark, deterministic}};
+  Steps steps{{given(running_mean), given(running_var), eps, given(norm_weight), given(norm_bias)},
+              given(scale),
+              given(shift),
+              given(residual),
+              addition,
+              ops::conv::parse_nonlinearity(activation, negative_slope)};
+  const Epilogue& norm = steps.norm;
+  TORCH_CHECK_VALUE(
+      steps.has_norm() || !(norm.scale.defined() || norm.shift.defined()),
+      "hotops::conv_block: norm_weight and norm_bias need running_mean and running_var");
+
+  const char* reason = x.is_cpu() ? ops::reasons::kInput : ops::reasons::kDevice;
+  if (x.is_cpu() &&
+      composite::may_bypass_dispatcher({x, weight, call.bias, norm.mean, norm.variance, norm.scale,
+                                        norm.shift, steps.scale, steps.shift, steps.residual})) {
+    const CpuConvolution ours(call);
+    reason = ours.why_stock();
+    if (!reason) {
+      Tensor y = ours.run(take_steps(steps, call, ours));
+      return steps.run(std::move(y));
+    }
+  }
+  HOTOPS_STOCK_ROUTE(ops::conv::routes::kStock, reason);
+  return steps.run(ops::conv::stock::convolve(call));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(hotops, library) {
+  ConvBlock::define_composite(
+      library,
+      "(Tensor x, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
+      "SymInt[] dilation, SymInt groups, *, Tensor? running_mean=None, Tensor? running_var=None, "
+      "Tensor? norm_weight=None, Tensor? norm_bias=None, float eps=1e-5, Tensor? scale=None, "
+      "Tensor? shift=None, Tensor? residual=None, str addition=\"add\", str activation=\"none\", "
+      "float negative_slope=0.01, bool? allow_tf32=None, bool? benchmark=None, "
+      "bool? deterministic=None) -> Tensor",
+      conv_block);
+}
+
+}  // namespace hotops::registration::conv
