@@ -1,4 +1,4 @@
-"""Optimizes a stock example, as an exported program and as TorchScript, and times the results.
+"""Optimizes stock examples, as an exported program and as TorchScript, and times the results.
 
 This script only starts the two hotops commands, and lays out what they report. The table's models
 run in the hotops program, which has no Python in it.
@@ -28,6 +28,8 @@ SMALL = {
     "matmul": ["randn:4x256x512", "randn:512x768"],
     "pipeline": ["randn:16x1024x64", "randn:64x768", "mask:16x1024x1"],
 }
+# Whole models, which have only a stock form.
+NETWORKS = {"transformer": ["randn:16x256x384"], "cnn": ["randn:8x3x224x224"]}
 
 
 def run(command: Path | list[str], folder: Path, *words: str) -> str:
@@ -88,6 +90,10 @@ def main() -> None:
         words = ["optimize", "pipeline_stock.pt", *inputs["pipeline"], "-o", optimized]
         print(run(driver, folder, *words), flush=True)
         models.append((optimized, "pipeline"))
+    for name in NETWORKS:
+        run(driver, folder, "optimize", f"{name}_stock.pt", "-o", f"{name}_optimized.pt")
+        models.append((f"{name}_optimized.pt", name))
+    inputs = inputs | NETWORKS
 
     rows = [["model", "stock ms", "hotops ms", "speed-up", "difference", "routes"]]
     for model, name in models:
@@ -96,7 +102,7 @@ def main() -> None:
 
     print(f"\nOn {device['name']} ({device['description']}); the models are in {folder}\n")
     for model, *figures, routes in rows:
-        print(f"{model:22}{''.join(f'{figure:>12}' for figure in figures)}  {routes}")
+        print(f"{model:25}{''.join(f'{figure:>12}' for figure in figures)}  {routes}")
     print("\nTimes are medians. The difference from stock is relative, in norm.")
 
 

@@ -3,7 +3,8 @@
     python graphs/examples/models.py FOLDER
 
 saves NAME.pt, which calls hotops, and NAME_stock.pt, which computes the same with stock operators,
-as TorchScript; and pipeline_stock.pt2, as an exported program.
+as TorchScript; and pipeline_stock.pt2, as an exported program. transformer_stock.pt and
+cnn_stock.pt have no twins: they are for `hotops optimize`.
 """
 
 import argparse
@@ -60,6 +61,35 @@ class StockPipeline(nn.Module):
         return torch.cumsum(hidden * torch.sigmoid(hidden) * mask, 1)
 
 
+class TransformerBlock(nn.Module):
+    """384 wide, with six heads."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv, self.out = nn.Linear(384, 3 * 384), nn.Linear(384, 384)
+        self.mlp = nn.Sequential(nn.Linear(384, 1536), nn.GELU(), nn.Linear(1536, 384))
+        self.first, self.second = nn.LayerNorm(384), nn.LayerNorm(384)
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.qkv(x).unflatten(2, (3, 6, -1)).permute(2, 0, 3, 1, 4).unbind()
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value)
+        x = self.first(x + self.out(mixed.transpose(1, 2).flatten(2)))
+        return self.second(x + self.mlp(x))
+
+
+def conv_layer(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU6(inplace=True))
+
+
+def cnn() -> nn.Module:
+    """A stem, and then depthwise and 1 x 1 layers in turn."""
+    layers = [conv_layer(3, 32, 3, stride=2), nn.MaxPool2d(3, 2, 1)]
+    for width in 32, 64, 128:
+        layers += [conv_layer(width, width, 3, groups=width), conv_layer(width, 2 * width, 1)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1))
+
+
 TWINS: dict[str, tuple[nn.Module, nn.Module]] = {
     "masked_cumsum": (MaskedCumsum(), StockMaskedCumsum()),
     "swish": (Swish(), StockSwish()),
@@ -87,6 +117,9 @@ def main() -> None:
     for name, (ours, stock) in TWINS.items():
         script(ours).save(str(folder / f"{name}.pt"))
         script(stock).save(str(folder / f"{name}_stock.pt"))
+    transformer = nn.Sequential(TransformerBlock(), TransformerBlock())
+    for name, model in ("transformer", transformer), ("cnn", cnn()):
+        script(model.eval()).save(str(folder / f"{name}_stock.pt"))
 
 
 if __name__ == "__main__":

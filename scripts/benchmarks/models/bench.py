@@ -3,7 +3,8 @@ With --backend, it times torch.compile(backend="hotops") beside plain torch.comp
 
 Getting a model ready takes far longer than timing it, so many get ready at once, in a process each.
 While one is timed, the others are suspended. A failure or a time limit loses no other figures.
-A name that ends in -eager has its attention written out, and one that ends in -1 a batch of one.
+A name that ends in -eager has its attention written out, one that ends in -1 a batch of one,
+and one that ends in -cpu an eighth of the batch, with 128 tokens.
 """
 
 import argparse
@@ -30,6 +31,7 @@ MODELS = [
     *["bert-1", "minilm-1", "smollm2-1", "vit-1", "resnet-1"],
 ]
 ON_REQUEST = [f"{name}-eager" for name in ("gpt2", "smollm2", "t5", "whisper", "vit")]
+ON_REQUEST += [f"{name}-cpu" for name in MODELS if "-" not in name]
 # The jobs of --backend, and the models that have each.
 CASES = {
     "inference": MODELS + ON_REQUEST,
@@ -88,6 +90,8 @@ class Worker:
 
 def plan(options: argparse.Namespace) -> list[tuple[str, str]]:
     """Each model with each of its jobs."""
+    if options.onnxruntime:
+        return [(name, "onnxruntime") for name in options.models]
     if options.backend is None:
         jobs = ["torchscript"] if options.no_compile else ["torchscript", "compiled"]
         return [(name, job) for job in jobs for name in options.models]
@@ -148,6 +152,11 @@ def parse_options() -> argparse.Namespace:
     add("--small", action="store_true", help="one layer and a small batch, to try it on a CPU")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    mode.add_argument(
+        "--onnxruntime",
+        action="store_true",
+        help="time ONNX Runtime beside the two files, on the CPU; install it and onnx first",
+    )
     mode.add_argument(
         "--backend",
         nargs="*",

@@ -1,6 +1,7 @@
 """What one process of the benchmark does: get ready, wait for its turn, and measure."""
 
 import argparse
+import importlib
 import statistics
 import time
 from collections.abc import Callable
@@ -93,6 +94,30 @@ def torchscript(
         "tf32_relative_error": worst_error(in_tf32(*inputs), expected),
         "rewrites": pair.report["rewrites"],
     }
+
+
+def onnxruntime(
+    name: str, options: argparse.Namespace, wait_for_turn: WaitForTurn
+) -> dict[str, Any]:
+    runtime = importlib.import_module("onnxruntime")
+    options.device = "cpu"
+    model, inputs = build(name, options)
+    pair = saved.optimize(model, inputs, options.keep / name)
+    path = options.keep / f"{name}.onnx"
+    torch.onnx.export(model, inputs, path, dynamo=False)
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()
+    # Its threads would otherwise spin on into the next model's turn.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    session = runtime.InferenceSession(path, settings)
+    feed = {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), inputs, strict=True)}
+    models = [pair.original, pair.optimized, lambda *_: session.run(None, feed)]
+    times = median_ms(models, inputs, options.iters, wait_for_turn)
+    return (
+        describe(inputs)
+        | dict(zip(["original_ms", "optimized_ms", "onnx_ms"], times, strict=True))
+        | {"relative_error": worst_error(pair.optimized(*inputs), pair.original(*inputs))}
+    )
 
 
 def compiled(name: str, options: argparse.Namespace, wait_for_turn: WaitForTurn) -> dict[str, Any]:

@@ -39,6 +39,14 @@ TABLES: dict[str, Table] = {
         "error": _figure("relative_error", ".1e"),
         "TF32 error": _figure("tf32_relative_error", ".1e"),
     },
+    "onnxruntime": {
+        "original ms": _figure("original_ms"),
+        "optimized ms": _figure("optimized_ms"),
+        "speed-up": _ratio("original_ms", "optimized_ms"),
+        "ONNX ms": _figure("onnx_ms"),
+        "over ONNX": _ratio("onnx_ms", "optimized_ms"),
+        "error": _figure("relative_error", ".1e"),
+    },
     "inference": _beside_plain(""),
     "training": _beside_plain("training_")
     | {"peak memory": _ratio("training_hotops_peak_bytes", "training_plain_peak_bytes")},

@@ -26,25 +26,32 @@ class Variant:
     eager: bool
     """Attention is written out, and no call of `scaled_dot_product_attention`."""
 
+    for_cpu: bool
+    """An eighth of the batch, and 128 tokens."""
+
     def layers(self, count: int) -> int:
         return 1 if self.small else count
 
     def batch(self, size: int) -> int:
-        return 1 if self.single else 2 if self.small else size
+        return (
+            1 if self.single else 2 if self.small else max(size // 8, 1) if self.for_cpu else size
+        )
 
     def attention(self) -> dict[str, Any]:
         """Nothing for the library's own choice, which not every model has."""
         return {"attn_implementation": "eager"} if self.eager else {}
 
     def tokens(self, batch: int, length: int, single_length: int = 128) -> torch.Tensor:
+        length = 128 if self.for_cpu else length
         length = 32 if self.small else single_length if self.single else length
         return torch.randint(30_000, (self.batch(batch), length))
 
 
 def build(name: str, small: bool) -> Example:
-    """`name` is that of a function below, and then perhaps "-eager" or "-1"."""
+    """`name` is that of a function below, and then perhaps "-eager", "-1" or "-cpu"."""
     function, *marks = name.split("-")
-    return globals()[function](Variant(small, single="1" in marks, eager="eager" in marks))
+    variant = Variant(small, single="1" in marks, eager="eager" in marks, for_cpu="cpu" in marks)
+    return globals()[function](variant)
 
 
 def _padded(model: torch.nn.Module, tokens: torch.Tensor) -> Example:
