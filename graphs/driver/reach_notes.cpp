@@ -21,10 +21,10 @@ struct Needs {
 
 Needs needs_of(const std::string& route, c10::Device device) {
   if (route.starts_with("hotops::matmul/") && device.is_cpu()) {
-    return {"an x86 CPU with AVX2 and a libtorch with oneDNN, or a Hopper GPU, such as an H100,",
+    return {"an x86 CPU with AVX2, or a Hopper GPU, such as an H100,",
             "a large product with an activation, or HOTOPS_CPU_PRODUCTS=always,",
             "; on a CPU, ours multiplies dense FP32 rows by one matrix",
-            "HOTOPS_CPU_PRODUCTS is 'never', or torch.backends.mkldnn is disabled"};
+            "HOTOPS_CPU_PRODUCTS is 'never'"};
   }
   if (route.starts_with("hotops::matmul/")) {
     return {"FP32 products from about 2 GFLOP on a Hopper GPU, such as an H100,",

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from watching import has_onednn_kernel
+from watching import has_wide_vectors
 
 SWISH = "def forward(self, x):\n  return x * torch.sigmoid(x)"
 PRODUCT = "def forward(self, x, y):\n  return torch.tanh(x @ y)"
@@ -52,7 +52,7 @@ def test_routes_and_what_is_left_share_the_time(report, save_script, device):
     assert "none of our kernels" not in notes(found)
 
 
-@pytest.mark.skipif(not has_onednn_kernel(), reason="products have no kernel for this CPU")
+@pytest.mark.skipif(not has_wide_vectors(), reason="products have no kernel for this CPU")
 def test_products_on_a_cpu_say_what_would_exercise_our_kernel(
     hotops, report, save_script, monkeypatch
 ):
@@ -66,7 +66,7 @@ def test_products_on_a_cpu_say_what_would_exercise_our_kernel(
         assert part in text
     monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "always")
     found = report(*words)
-    assert (found["verified"], list(routes(found))) == (True, ["hotops::matmul/onednn"])
+    assert (found["verified"], list(routes(found))) == (True, ["hotops::matmul/cpu"])
     monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "never")
     assert "because HOTOPS_CPU_PRODUCTS is 'never'" in notes(report(*words))
 

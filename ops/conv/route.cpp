@@ -39,7 +39,7 @@ bool wins(const Problem& problem, int64_t lanes) {
   double stock = 0;
   if (problem.kind == Kind::kProduct) {
     ours = loads * (stride == 1 ? 6 : 10) +
-           std::ceil(vectors) * real(round_up(problem.out_channels, cpu::kChannelStep));
+           std::ceil(vectors) * real(round_up(problem.out_channels, ops::cpu::kRowStep));
     stock = 1.05 * vectors * real(round_up(problem.out_channels, lanes));
   } else {
     const double waste = real(round_up(problem.groups, cpu::kChannelStep)) / real(problem.groups);

@@ -9,7 +9,7 @@
 #include "ops/common/integers.h"
 #include "ops/common/route.h"
 #include "ops/matmul/hopper.h"
-#include "ops/matmul/onednn.h"
+#include "ops/matmul/on_cpu.h"
 
 namespace hotops::ops::matmul {
 namespace {
@@ -75,7 +75,7 @@ std::vector<at::Tensor> run(const at::Tensor& x, c10::ArrayRef<Layer> layers,
   return results;
 }
 
-onednn::Operands on_cpu(const at::Tensor& x, const Layer& layer) {
+on_cpu::Operands operands_of(const at::Tensor& x, const Layer& layer) {
   return {x, layer.weight, layer.bias, /*is_weight=*/true};
 }
 
@@ -91,10 +91,10 @@ bool is_like_result(const at::Tensor& residual, const at::Tensor& x, const Layer
 std::optional<at::Tensor> linear_add(const at::Tensor& x, const Layer& layer,
                                      const at::Tensor& residual) {
   if (x.is_cpu()) {
-    if (onednn::why_stock(on_cpu(x, layer), onednn::Fused::kCheapStep) ||
+    if (on_cpu::why_stock(operands_of(x, layer), on_cpu::Fused::kCheapStep) ||
         !is_like_result(residual, x, layer))
       return std::nullopt;
-    return onednn::run(on_cpu(x, layer), {.residual = residual.const_data_ptr<float>()});
+    return on_cpu::run(operands_of(x, layer), {.residual = residual.const_data_ptr<float>()});
   }
   const std::optional<HopperRoute> route = route_of(x, layer, /*is_gated=*/false);
   if (!route || !is_like_result(residual, x, layer) || !is_aligned(residual.const_data_ptr(), 16))
@@ -105,13 +105,13 @@ std::optional<at::Tensor> linear_add(const at::Tensor& x, const Layer& layer,
 std::optional<at::Tensor> gated_linear(const at::Tensor& x, const Layer& gate, const Layer& up) {
   if (x.is_cpu()) {
     const auto is_taken = [&](const Layer& layer) {
-      return !onednn::why_stock(on_cpu(x, layer), onednn::Fused::kExponential);
+      return !on_cpu::why_stock(operands_of(x, layer), on_cpu::Fused::kExponential);
     };
     if (!is_taken(gate) || !is_taken(up) || gate.weight.size(0) != up.weight.size(0))
       return std::nullopt;
-    const at::Tensor factor = onednn::run(on_cpu(x, up), {});
-    return onednn::run(on_cpu(x, gate), {.activation = Activation::kSwish,
-                                         .factor = factor.const_data_ptr<float>()});
+    const at::Tensor factor = on_cpu::run(operands_of(x, up), {});
+    return on_cpu::run(operands_of(x, gate), {.activation = Activation::kSwish,
+                                              .factor = factor.const_data_ptr<float>()});
   }
   const Layer layers[] = {gate, up};
   const std::optional<HopperRoute> route = route_of(x, layers, /*is_gated=*/true);

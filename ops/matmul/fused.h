@@ -1,5 +1,5 @@
 // Linear layers and what surrounds them, as one call of the Hopper kernels, or in the epilogue of
-// oneDNN's. Each function takes any tensors, and gives nothing unless one of those takes the call.
+// the CPU's. Each function takes any tensors, and gives nothing unless one of those takes the call.
 // None records a derivative.
 #pragma once
 

@@ -10,7 +10,7 @@
 #include "ops/common/tensors.h"
 #include "ops/gate/gate.h"
 #include "ops/matmul/hopper.h"
-#include "ops/matmul/onednn.h"
+#include "ops/matmul/on_cpu.h"
 #include "ops/matmul/route.h"
 #include "ops/matmul/stock.h"
 
@@ -63,13 +63,13 @@ at::Tensor run_with_bias(const at::Tensor& a, const at::Tensor& b, const at::Ten
 at::Tensor run_on_cpu(const at::Tensor& a, const at::Tensor& b, bool is_weight,
                       const std::optional<at::Tensor>& bias, Activation activation) {
   const at::Tensor addend = bias.value_or(at::Tensor());
-  const onednn::Operands operands{a, b, addend, is_weight};
-  using onednn::Fused;
+  const on_cpu::Operands operands{a, b, addend, is_weight};
+  using on_cpu::Fused;
   const Fused fused = activation == Activation::kNone   ? Fused::kNothing
                       : activation == Activation::kRelu ? Fused::kCheapStep
                                                         : Fused::kExponential;
-  const char* const reason = onednn::why_stock(operands, fused);
-  if (!reason) return onednn::run(operands, {.activation = activation});
+  const char* const reason = on_cpu::why_stock(operands, fused);
+  if (!reason) return on_cpu::run(operands, {.activation = activation});
   HOTOPS_STOCK_ROUTE(routes::kStock, reason);
   const auto stock_product = is_weight ? stock::linear : stock::matmul;
   return activate(stock_product(a, b, bias, Activation::kNone), activation);

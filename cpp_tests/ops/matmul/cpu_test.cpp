@@ -54,10 +54,11 @@ TEST_P(CpuProduct, EveryEdgeOfATileIsRightInEveryLayout) {
   }
 }
 
-TEST_P(CpuProduct, SlabsOfRowsAndOfKAddUpOnAnyThreads) {
+TEST_P(CpuProduct, BlocksChunksAndSlabsAddUpOnAnyThreads) {
   for (const int threads : {1, 3}) {
     const ThreadCount count(threads);
-    expect_exact(GetParam(), 701, 1531, 135, threads, /*step=*/97);
+    expect_exact(GetParam(), 801, 531, 155, threads, /*step=*/97);
+    expect_exact(GetParam(), 21, 12400, 19, threads + 1);
   }
 }
 

@@ -17,7 +17,7 @@ function(hotops_add_isa isa vector_bytes)
   set_target_properties(hotops_cpu_${isa} PROPERTIES CXX_VISIBILITY_PRESET hidden)
 endfunction()
 
-add_library(hotops_cpu STATIC huge_pages.cpp isa.cpp reader.cpp threads.cpp)
+add_library(hotops_cpu STATIC blocks.cpp huge_pages.cpp isa.cpp reader.cpp threads.cpp)
 target_include_directories(hotops_cpu PUBLIC "${PROJECT_SOURCE_DIR}")
 # By flag: given the path of the system's libgomp, CMake warns that torch's own copy hides it. That
 # copy is the one to use, since its threads are torch's.

@@ -12,6 +12,11 @@ int threads_for(int64_t elements) {
   return static_cast<int>(std::min<int64_t>(at::get_num_threads(), elements / kGrain));
 }
 
+int threads_for_sums(int64_t sums, int64_t terms) {
+  // A multiply-add takes about a sixteenth as long as an element of a plain pass.
+  return threads_for(sums * (1 + std::min<int64_t>(terms, 1 << 16) / 16));
+}
+
 void on_threads(int threads, c10::function_ref<void(int)> task) {
   if (threads == 1) return task(0);
   at::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {

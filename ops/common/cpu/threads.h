@@ -12,6 +12,9 @@ namespace hotops::ops::cpu {
 /// How many threads a pass over so many elements is worth, within torch's setting.
 int threads_for(int64_t elements);
 
+/// The same for so many sums of so many products.
+int threads_for_sums(int64_t sums, int64_t terms);
+
 /// Calls `task` with each of 0 to `threads` - 1, side by side, and waits for them all.
 void on_threads(int threads, c10::function_ref<void(int)> task);
 

@@ -1,14 +1,7 @@
 // A convolution as the product weight @ unfolded(x). That way round, the weight is read where it
 // lies and the result comes out in planes, so no tensor changes its layout and nothing is packed
 // ahead. x is unfolded a little at a time, into the cache.
-//
-//   block   some output channels of one group, by some pixels; a thread keeps its sums in the cache
-//   chunk   the terms of those sums that are unfolded and multiplied in one step
-//   strip   the channels of a block that go through the epilogue together
-//   panel   the pixels of a block whose sums are in registers together
-//
-// A layer with few channels does little arithmetic for each byte. So while the product runs, it
-// prefetches the strip's part of y and of the residual, and the next chunk's part of x.
+// Rows are output channels and columns are pixels; ops/common/cpu/multiply.h has the other words.
 //
 // A depthwise convolution has no product to speak of. It reads its windows straight from x, and so
 // does pooling.
@@ -21,18 +14,18 @@
 #include <cstdlib>
 #include <vector>
 
+#include "ops/common/cpu/blocks.h"
 #include "ops/common/cpu/shared_range.h"
 #include "ops/common/cpu/threads.h"
-#include "ops/conv/cpu/blocks.h"
 
 namespace hotops::ops::conv::cpu {
 namespace {
 
-// A block's sums and one chunk of it take 360 KB, which a second-level cache holds.
-constexpr int64_t kBlockPanels = 3;
-constexpr int64_t kBlockChannels = 384;
-constexpr int64_t kStripChannels = 16;  // What is prefetched for a strip is soon used.
-constexpr int64_t kSlidingPanels = 16;  // In a block of kChannelStep channels that has no product.
+using namespace ops::cpu;
+
+constexpr int64_t kBlockChannels = 384;  // Their sums and one chunk take 330 KB of the cache.
+constexpr int64_t kSlidingVectors =
+    49;  // In a block that has no product. Odd, as kBlockVectors is.
 
 /// The zeros are negative, since adding those changes nothing.
 std::vector<Affine> affine_of(const Problem& problem) {
@@ -60,9 +53,9 @@ class Worker {
         pitch_(pitch) {}
 
   void run(const Block& block) {
-    const Windows windows = finder_.find(block.pixels);
+    const Windows windows = finder_.find(block.columns);
     if (problem_.kind == Kind::kProduct) return multiply(block, windows);
-    const Tile tile{block.channels, block.pixels, sums_, pitch_};
+    const Tile tile{block.rows, block.columns, sums_, pitch_};
     kernels_.slide(problem_, windows, tile);
     kernels_.finish(problem_, affine_, tile);
   }
@@ -75,13 +68,16 @@ class Worker {
       const bool is_last = terms.end == all.end;
       kernels_.unfold(problem_, windows, block.group, terms, panels_);
       AllAhead ahead{Ahead(), Ahead(), next_input(block, windows, terms)};
-      for (int64_t strip = 0; strip * kStripChannels < block.channels.size(); ++strip) {
+      for (int64_t strip = 0; strip * kStripRows < block.rows.size(); ++strip) {
         // With one chunk, a strip's sums are done with before the next strip's begin.
-        float* const sums = sums_ + (all.end > kChunk ? strip * kStripChannels * pitch_ : 0);
-        const Tile tile{block.channels.piece(strip, kStripChannels), block.pixels, sums, pitch_};
+        float* const sums = sums_ + (all.end > kChunk ? strip * kStripRows * pitch_ : 0);
+        const Tile tile{block.rows.piece(strip, kStripRows), block.columns, sums, pitch_};
         if (is_last)
           ahead = {part_of(problem_.y, tile), part_of(problem_.residual, tile), ahead[2]};
-        kernels_.multiply(problem_, terms, panels_, tile, ahead);
+        kernels_.multiply({problem_.weight + tile.channels.begin * all.end + terms.begin, all.end,
+                           tile.channels.size(), terms.size(), panels_, tile.pixels.size(), sums,
+                           pitch_, chunk > 0},
+                          ahead);
         if (is_last) kernels_.finish(problem_, affine_, tile);
       }
     }
@@ -109,7 +105,7 @@ class Worker {
         .offset = (block.group * problem_.in_channels + channel) * problem_.channel_pitch + start,
         .pitch = problem_.channel_pitch,
         .rows = std::min(problem_.in_channels - channel, kChunk / problem_.taps() + 1),
-        .width = block.pixels.size() * std::min<int64_t>(problem_.axes[2].stride, 2)};
+        .width = block.columns.size() * std::min<int64_t>(problem_.axes[2].stride, 2)};
   }
 
   const Problem& problem_;
@@ -123,29 +119,27 @@ class Worker {
 
 }  // namespace
 
-ChooseKernels* chosen_kernels() { return HOTOPS_FOR_ISA(ops::cpu::chosen_isa(), conv_kernels); }
+ChooseKernels* chosen_kernels() { return HOTOPS_FOR_ISA(chosen_isa(), conv_kernels); }
 
 void convolve(const Problem& problem, ChooseKernels* choose) {
   const Kernels kernels = choose();
   const std::vector<Affine> affine = affine_of(problem);
   const bool is_product = problem.kind == Kind::kProduct;
-  const int64_t vectors = (is_product ? kBlockPanels : kSlidingPanels) * kPanelVectors;
-  const Blocks::Side pixels{problem.pixels(), kernels.lanes, vectors * kernels.lanes};
-  const Blocks::Side channels{is_product ? problem.out_channels : problem.groups, kChannelStep,
-                              is_product ? kBlockChannels : kChannelStep};
-  // A multiply-add takes about a sixteenth as long as an element of a plain pass.
-  const int threads =
-      ops::cpu::threads_for(problem.channels() * problem.pixels() * (1 + problem.depth() / 16));
-  const Blocks blocks(is_product ? problem.groups : 1, channels, pixels, threads);
+  const int64_t width = (is_product ? kBlockVectors : kSlidingVectors) * kernels.lanes;
+  const Blocks::Side channels = is_product
+                                    ? Blocks::Side{problem.out_channels, kRowStep, kBlockChannels}
+                                    : Blocks::Side{problem.groups, kChannelStep, kChannelStep};
+  const int threads = threads_for_sums(problem.channels() * problem.pixels(), problem.depth());
+  const Blocks blocks(is_product ? problem.groups : 1, channels,
+                      {problem.pixels(), kernels.lanes, width}, threads);
 
-  const int64_t unfolded = is_product ? kChunk * pixels.most : 0;
-  const int64_t pitch = (vectors | 1) * kernels.lanes;  // Odd, to use all of the cache's sets.
-  const int64_t own = unfolded + std::min(channels.most, channels.steps() * kChannelStep) * pitch;
+  const int64_t unfolded = is_product ? kChunk * width : 0;
+  const int64_t own = unfolded + blocks.most_rows() * width;
   const c10::DataPtr scratch = c10::GetCPUAllocator()->allocate(sizeof(float) * threads * own);
-  ops::cpu::SharedRange work(blocks.count(), threads);
-  ops::cpu::on_threads(threads, [&](int thread) {
+  SharedRange work(blocks.count(), threads);
+  on_threads(threads, [&](int thread) {
     float* const panels = static_cast<float*>(scratch.get()) + thread * own;
-    Worker worker(problem, kernels, affine.data(), panels, panels + unfolded, pitch);
+    Worker worker(problem, kernels, affine.data(), panels, panels + unfolded, width);
     work.take(thread, [&](int64_t index) { worker.run(blocks[index]); });
   });
 }

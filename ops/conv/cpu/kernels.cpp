@@ -6,10 +6,14 @@
 
 #include "ops/common/cpu/activate.h"
 #include "ops/common/cpu/elements.h"
-#include "ops/conv/cpu/multiply.h"
 
 namespace hotops::ops::conv::cpu::HOTOPS_ISA {
 namespace {
+
+using namespace ops::cpu::HOTOPS_ISA;
+
+constexpr int kWidth = kLanes<float>;
+constexpr int64_t kPanel = kPanelVectors * kWidth;
 
 /// Reads every `stride`th float into the given lanes, and zeros into the others, whose addresses it
 /// does not touch. kStride is that stride, or 0 for any.

@@ -90,6 +90,6 @@ void transpose(const float* from, int64_t stride, float* to, int64_t pitch) {
 
 }  // namespace
 
-Kernels product_kernels() { return {kWidth, pack, finish}; }
+Kernels product_kernels() { return {kWidth, pack, multiply, finish}; }
 
 }  // namespace hotops::ops::matmul::cpu::HOTOPS_ISA

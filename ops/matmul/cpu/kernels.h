@@ -1,10 +1,11 @@
-// The loops before and after oneDNN's kernel: packing an operand, and the epilogue.
+// The loops before and after the innermost one: packing an operand, and the epilogue.
 #pragma once
 
 #include <cstdint>
 
 #include "ops/common/activation.h"
 #include "ops/common/cpu/isa.h"
+#include "ops/common/cpu/multiply.h"
 #include "ops/split/shape.h"
 
 namespace hotops::ops::matmul::cpu {
@@ -36,6 +37,7 @@ struct Output {
 struct Kernels {
   int64_t lanes;  ///< The floats in a vector.
   Pack* pack;
+  ops::cpu::Multiply* multiply;
   void (*finish)(const Output& output);
 };
 

@@ -1,171 +1,139 @@
-// A product as calls of oneDNN's innermost kernel, which multiplies two small matrices in FP32 on
-// one thread. The rest is done here, so that the bits do not depend on the thread count, and so
-// that the kernel sees only a few shapes: libtorch generates code for each, and never frees it.
-//
-//   slab    the part of a that the threads pack together, and then all read
-//   block   as many rows of b as the slab has columns, by up to 128 columns; a thread packs its own
-//   tile    96 rows of the slab times a block; its sums stay in the cache until the epilogue
-//   chunk   the 192 steps of K that the kernel sums in registers
-//   panel   the columns of a block that the kernel takes at once
-//
-// Each thread takes one range of a slab's tiles, block by block.
+// A product in blocks, which the threads share out; ops/common/cpu/multiply.h has the words. Only b
+// is packed, a chunk of a block at a time, and a too if its rows are not contiguous.
 #include "ops/matmul/cpu/product.h"
 
-#include <ATen/native/CPUBlas.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <algorithm>
 
+#include "ops/common/cpu/blocks.h"
+#include "ops/common/cpu/shared_range.h"
 #include "ops/common/cpu/threads.h"
-#include "ops/common/integers.h"
 
 namespace hotops::ops::matmul::cpu {
 namespace {
 
-using ops::cpu::Range;
-using Matrix = split::Matrix<const float>;
+using namespace ops::cpu;
 
-/// Longer is faster, but a sum may take 256 roundings in all: those in a chunk, and one for each
-/// further chunk of its slab and for each further slab.
-constexpr int64_t kChunk = 192;
-constexpr int64_t kTileRows = 16 * kRowStep;
-constexpr int64_t kBlockColumns = 128;
-constexpr int64_t kTilesPerThread = 8;      // With fewer, one more or less unbalances the threads.
-constexpr int64_t kSlabDepth = 4 * kChunk;  // A block fits a second-level cache of 512 KB.
-constexpr int64_t kSlabElements = 1 << 19;  // b is packed again for each slab, so slabs are tall.
+constexpr int64_t kBlockRows = 768;  // b is packed again for each block, so blocks are tall.
 
-class Slab {
+/// The terms that a block sums by itself. Longer sums are added up in c, which rounds less often.
+constexpr int64_t kSlab = 32 * kChunk;
+
+/// A part of a matrix, along whichever of its dims is contiguous.
+Ahead ahead_of(split::Matrix<const float> matrix, Range rows, Range columns) {
+  const int64_t offset = rows.begin * matrix.row_stride + columns.begin * matrix.column_stride;
+  if (!matrix.data) return {};
+  if (matrix.column_stride == 1)
+    return {matrix.data, offset, matrix.row_stride, rows.size(), columns.size()};
+  return {matrix.data, offset, matrix.column_stride, columns.size(), rows.size()};
+}
+
+class Worker {
  public:
-  Slab(const Product& product, const Kernels& kernels, Range rows, Range depth, float* packed)
-      : product_(product),
-        kernels_(kernels),
-        rows_(rows),
-        depth_(depth),
-        packed_(packed),
-        panel_(4 * kernels.lanes),
-        chunks_(ceil_div(depth.size(), kChunk)),
-        row_tiles_(ceil_div(rows.size(), kTileRows)) {}
-
-  void pack_share(int thread, int threads) const {
-    const auto [first, last] = Range{0, row_tiles_ * chunks_}.part(thread, threads);
-    for (int64_t i = first; i < last; ++i) {
-      pack(product_.a, rows_.piece(i / chunks_, kTileRows), kRowStep,
-           depth_.piece(i % chunks_, kChunk), packed_ + i * kTileRows * kChunk, kChunk);
-    }
+  static int64_t scratch_size(const Kernels& kernels, int64_t rows) {
+    return (kChunk + rows) * kBlockVectors * kernels.lanes + kStripRows * kChunk;
   }
 
-  /// `block` has room for one block, and `sums` for one tile.
-  void multiply_share(int thread, int threads, float* block, float* sums) const {
-    // Blocks are whole panels, so their number changes no call of the kernel.
-    const Range panels{0, ceil_div(product_.n, panel_)};
-    const int64_t blocks = std::clamp(ceil_div(kTilesPerThread * threads, row_tiles_),
-                                      ceil_div(product_.n, kBlockColumns), panels.size());
-    const Range tiles = Range{0, row_tiles_ * blocks}.part(thread, threads);
-    for (int64_t i = tiles.begin; i < tiles.end; ++i) {
-      const int64_t tile = i % row_tiles_;
-      const Range rows = rows_.piece(tile, kTileRows);
-      const auto [first, last] = panels.part(i / row_tiles_, blocks);
-      const Range columns{first * panel_, std::min(last * panel_, product_.n)};
-      if (i == tiles.begin || tile == 0) pack_block(columns, block);
-      for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-        multiply_chunk(rows.size(), columns.size(), chunk,
-                       packed_ + (tile * chunks_ + chunk) * kTileRows * kChunk,
-                       block + chunk * kBlockColumns * kChunk, sums);
+  Worker(const Product& product, const Kernels& kernels, float* scratch)
+      : product_(product),
+        kernels_(kernels),
+        pitch_(kBlockVectors * kernels.lanes),
+        strip_(scratch),
+        panels_(strip_ + kStripRows * kChunk),
+        sums_(panels_ + kChunk * pitch_) {}
+
+  /// `next` is the block that this thread will likely take after it.
+  void run(const Block& block, const Block& next) const {
+    const Range all{0, product_.k};
+    for (int64_t chunk = 0; chunk * kChunk < all.end; ++chunk) {
+      const Range terms = all.piece(chunk, kChunk);
+      const bool is_last = terms.end == all.end;
+      const bool ends_slab = is_last || terms.end % kSlab == 0;
+      pack_panels(terms, block.columns);
+      AllAhead ahead{Ahead(), Ahead(),
+                     is_last ? ahead_of(product_.b, all.piece(0, kChunk), next.columns)
+                             : ahead_of(product_.b, all.piece(chunk + 1, kChunk), block.columns)};
+      for (int64_t strip = 0; strip * kStripRows < block.rows.size(); ++strip) {
+        const Range rows = block.rows.piece(strip, kStripRows);
+        // With one chunk, a strip's sums are done with before the next strip's begin.
+        float* const sums = sums_ + (all.end > kChunk ? strip * kStripRows * pitch_ : 0);
+        if (is_last) {
+          const Epilogue& epilogue = product_.epilogue;
+          const float* const other = epilogue.residual ? epilogue.residual : epilogue.factor;
+          ahead[0] = ahead_of({product_.c, product_.n, 1}, rows, block.columns);
+          ahead[1] = ahead_of({other, product_.n, 1}, rows, block.columns);
+        }
+        const auto left = rows_of_a(rows, terms);
+        kernels_.multiply({left.data, left.row_stride, rows.size(), terms.size(), panels_,
+                           block.columns.size(), sums, pitch_, terms.begin % kSlab != 0},
+                          ahead);
+        if (ends_slab) kernels_.finish(output_of(rows, block.columns, terms, sums));
       }
-      kernels_.finish(output_of(rows, columns, sums));
     }
   }
 
  private:
-  /// Pads the copy with zeros, to a multiple of `row_step` rows and of kStep columns.
-  void pack(Matrix from, Range rows, int64_t row_step, Range columns, float* to,
-            int64_t pitch) const {
-    if (rows.size() % row_step != 0 || columns.size() % kStep != 0)
-      std::fill_n(to, round_up(rows.size(), row_step) * pitch, 0.0F);
-    kernels_.pack(from.from(rows.begin, columns.begin), rows.size(), columns.size(), to, pitch);
-  }
-
-  void pack_block(Range columns, float* block) const {
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-      for (int64_t panel = 0; panel * panel_ < columns.size(); ++panel) {
-        pack(product_.b, depth_.piece(chunk, kChunk), kStep, columns.piece(panel, panel_),
-             block + (chunk * kBlockColumns + panel * panel_) * kChunk, panel_);
-      }
+  void pack_panels(Range terms, Range columns) const {
+    const int64_t width = kPanelVectors * kernels_.lanes;
+    for (int64_t panel = 0; panel * width < columns.size(); ++panel) {
+      const Range part = columns.piece(panel, width);
+      float* const to = panels_ + panel * kChunk * width;
+      // The rest of a last vector is multiplied too, and subnormal leftovers would be slow.
+      if (part.size() % kernels_.lanes != 0) std::fill_n(to, terms.size() * width, 0.0F);
+      kernels_.pack(product_.b.from(terms.begin, part.begin), terms.size(), part.size(), to, width);
     }
   }
 
-  Output output_of(Range rows, Range columns, const float* sums) const {
+  split::Matrix<const float> rows_of_a(Range rows, Range terms) const {
+    const split::Matrix<const float> part = product_.a.from(rows.begin, terms.begin);
+    if (part.column_stride == 1) return part;
+    kernels_.pack(part, rows.size(), terms.size(), strip_, kChunk);
+    return {strip_, kChunk, 1};
+  }
+
+  Output output_of(Range rows, Range columns, Range terms, const float* sums) const {
     const int64_t offset = rows.begin * product_.n + columns.begin;
-    Epilogue epilogue = depth_.end == product_.k ? product_.epilogue : Epilogue();
+    Epilogue epilogue = terms.end == product_.k ? product_.epilogue : Epilogue();
     if (epilogue.bias) epilogue.bias += columns.begin;
     if (epilogue.factor) epilogue.factor += offset;
     if (epilogue.residual) epilogue.residual += offset;
     return {.sums = sums,
-            .sums_pitch = kBlockColumns,
+            .sums_pitch = pitch_,
             .rows = rows.size(),
             .columns = columns.size(),
             .c = product_.c + offset,
             .pitch = product_.n,
-            .continues = depth_.begin > 0,
+            .continues = terms.begin >= kSlab,
             .epilogue = epilogue};
-  }
-
-  void multiply_chunk(int64_t rows, int64_t columns, int64_t chunk, const float* a, const float* b,
-                      float* sums) const {
-    const int64_t depth = round_up(depth_.piece(chunk, kChunk).size(), kStep);
-    for (int64_t column = 0; column < columns; column += panel_) {
-      const int64_t width = std::min(panel_, round_up(columns - column, kStep));
-      // A short tile goes in halves, quarters and so on of a whole one.
-      for (int64_t row = 0, height = kTileRows; row < rows; row += height) {
-        while (row + height >= rows + kRowStep) height /= 2;
-        at::native::cpublas::brgemm(height, width, depth, kChunk, panel_, kBlockColumns,
-                                    /*add_C=*/chunk > 0, a + row * kChunk, b + column * kChunk,
-                                    sums + row * kBlockColumns + column);
-      }
-    }
   }
 
   const Product& product_;
   const Kernels& kernels_;
-  Range rows_;
-  Range depth_;
-  float* packed_;
-  int64_t panel_;
-  int64_t chunks_;
-  int64_t row_tiles_;
+  int64_t pitch_;
+  float* strip_;
+  float* panels_;
+  float* sums_;
 };
-
-/// The step that cuts `size` into the fewest pieces of at most `most`, and evenly.
-int64_t even_step(int64_t size, int64_t most, int64_t multiple) {
-  return round_up(ceil_div(size, ceil_div(size, most)), multiple);
-}
 
 }  // namespace
 
-ChooseKernels* chosen_kernels() { return HOTOPS_FOR_ISA(ops::cpu::chosen_isa(), product_kernels); }
+ChooseKernels* chosen_kernels() { return HOTOPS_FOR_ISA(chosen_isa(), product_kernels); }
 
 void multiply(const Product& product, ChooseKernels* choose) {
   const Kernels kernels = choose();
-  const int64_t depth = even_step(product.k, kSlabDepth, kChunk);
-  const int64_t height = even_step(product.m, kSlabElements / depth, kTileRows);
-  // A multiply-add takes about a sixteenth as long as an element of a plain pass.
-  const int threads = ops::cpu::threads_for(std::min(product.m, height) * product.n * depth / 16);
-  const int64_t own = (depth + kTileRows) * kBlockColumns;
-  const c10::DataPtr scratch =
-      c10::GetCPUAllocator()->allocate(sizeof(float) * (height * depth + threads * own));
-  auto* const packed = static_cast<float*>(scratch.get());
-
-  for (int64_t i = 0; i * height < product.m; ++i) {
-    for (int64_t j = 0; j * depth < product.k; ++j) {
-      const Slab slab(product, kernels, Range{0, product.m}.piece(i, height),
-                      Range{0, product.k}.piece(j, depth), packed);
-      ops::cpu::on_threads(threads, [&](int thread) { slab.pack_share(thread, threads); });
-      ops::cpu::on_threads(threads, [&](int thread) {
-        float* const block = packed + height * depth + thread * own;
-        slab.multiply_share(thread, threads, block, block + depth * kBlockColumns);
-      });
-    }
-  }
+  const int threads = threads_for_sums(product.m * product.n, product.k);
+  const Blocks blocks(1, {product.m, kRowStep, kBlockRows},
+                      {product.n, kernels.lanes, kBlockVectors * kernels.lanes}, threads);
+  const int64_t own = Worker::scratch_size(kernels, blocks.most_rows());
+  const c10::DataPtr scratch = c10::GetCPUAllocator()->allocate(sizeof(float) * threads * own);
+  SharedRange work(blocks.count(), threads);
+  on_threads(threads, [&](int thread) {
+    const Worker worker(product, kernels, static_cast<float*>(scratch.get()) + thread * own);
+    work.take(thread, [&](int64_t index) {
+      worker.run(blocks[index], blocks[(index + 1) % blocks.count()]);
+    });
+  });
 }
 
 }  // namespace hotops::ops::matmul::cpu

@@ -18,10 +18,6 @@ struct Product {
   float* c = nullptr;
 };
 
-/// oneDNN's kernel sees m padded to a multiple of kRowStep, and n and k to one of kStep.
-constexpr int64_t kRowStep = 6;
-constexpr int64_t kStep = 16;
-
 ChooseKernels* chosen_kernels();
 
 /// The order of an element's sum depends on k alone.

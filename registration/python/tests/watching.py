@@ -47,9 +47,9 @@ def has_hopper_kernels():
     return build_info()["hopper"] and torch.cuda.get_device_capability() == (9, 0)
 
 
-def has_onednn_kernel():
-    capability = torch.backends.cpu.get_cpu_capability()
-    return torch.backends.mkldnn.is_available() and capability in ("AVX2", "AVX512")
+def has_wide_vectors():
+    """Whether the CPU's products take our kernel without being forced to."""
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from comparing import assert_stock_or_close, in_float64, make, run_both, sampled, tolerance, widen
 from families.gate import swish
 from records import Call, Family, Operator
-from watching import has_hopper_kernels, has_onednn_kernel
+from watching import has_hopper_kernels
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -72,8 +72,8 @@ def route(call, inputs):
         return (
             "matmul/hopper" if (call.name == "matmul" or is_row) and has_hopper_kernels() else None
         )
-    is_forced = os.environ.get("HOTOPS_CPU_PRODUCTS") == "always" and has_onednn_kernel()
-    return "matmul/onednn" if is_forced and b.dim() == 2 and is_row else None
+    is_forced = os.environ.get("HOTOPS_CPU_PRODUCTS") == "always"
+    return "matmul/cpu" if is_forced and b.dim() == 2 and is_row else None
 
 
 def check_shards(split):

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import composites
 from comparing import layout, widen
 from composites import ops
-from watching import counted_ranges, counted_routes, has_hopper_kernels, has_onednn_kernel
+from watching import counted_ranges, counted_routes, has_hopper_kernels
 
 pytestmark = pytest.mark.usefixtures("forced_kernels")
 
@@ -65,7 +65,7 @@ def test_a_call_is_one_launch_on_hopper_and_a_product_a_layer_elsewhere(case, de
     if device == "cuda":
         expected = {"matmul/hopper": 1} if has_hopper_kernels() else {"matmul/stock": products}
     else:
-        expected = {"matmul/onednn" if has_onednn_kernel() else "matmul/stock": products}
+        expected = {"matmul/cpu": products}
     assert products_in(routes) == expected
     if "matmul/stock" not in expected:
         # The epilogue has done the rest, so no layer went through the operator `linear`.

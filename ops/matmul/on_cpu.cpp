@@ -1,4 +1,4 @@
-#include "ops/matmul/onednn.h"
+#include "ops/matmul/on_cpu.h"
 
 #include <ATen/Context.h>
 
@@ -7,23 +7,19 @@
 #include "ops/matmul/cpu/product.h"
 #include "ops/matmul/operands.h"
 
-namespace hotops::ops::matmul::onednn {
+namespace hotops::ops::matmul::on_cpu {
 namespace {
 
 Kernel examine_cpu() {
 #ifdef __x86_64__
   using ops::cpu::Isa;
   const Isa isa = ops::cpu::chosen_isa();
-  if (at::hasMKLDNN() && isa >= Isa::kAvx2) {
+  if (isa >= Isa::kAvx2) {
     const bool is_faster = isa == Isa::kAvx512 && __builtin_cpu_is("amd") && at::hasMKL();
     return is_faster ? Kernel::kFaster : Kernel::kAsFast;
   }
 #endif
-  return Kernel::kMissing;
-}
-
-Switch setting() {
-  return at::globalContext().userEnabledMkldnn() ? cpu_products_setting() : Switch::kNever;
+  return Kernel::kSlower;
 }
 
 /// A copy only if stock would make one too.
@@ -46,7 +42,8 @@ const char* why_stock(const Operands& operands, Fused fused) {
   const int64_t n = b.size(is_weight ? 0 : 1);
   const int64_t k = b.size(is_weight ? 1 : 0);
   if (a.size(-1) != k || !is_row_bias(at::kCPU, bias, n)) return reasons::kInput;
-  return why_stock(Call{a.numel() / k, n, k, fused, kernel, setting(), a.stride(-1) == 1});
+  return why_stock(
+      Call{a.numel() / k, n, k, fused, kernel, cpu_products_setting(), a.stride(-1) == 1});
 }
 
 at::Tensor run(const Operands& operands, cpu::Epilogue epilogue) {
@@ -63,4 +60,4 @@ at::Tensor run(const Operands& operands, cpu::Epilogue epilogue) {
   return result;
 }
 
-}  // namespace hotops::ops::matmul::onednn
+}  // namespace hotops::ops::matmul::on_cpu

@@ -1,12 +1,12 @@
-// The oneDNN route, on FP32 CPU tensors.
+// The CPU's own route, on FP32 CPU tensors.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
 #include "ops/matmul/cpu/kernels.h"
-#include "ops/matmul/onednn_route.h"
+#include "ops/matmul/cpu_route.h"
 
-namespace hotops::ops::matmul::onednn {
+namespace hotops::ops::matmul::on_cpu {
 
 /// a @ b + bias, or a @ b.t() + bias if b is a weight. The bias may be undefined.
 struct Operands {
@@ -22,4 +22,4 @@ const char* why_stock(const Operands& operands, Fused fused);
 /// The contiguous result, for operands that the route takes. It adds their bias to the epilogue.
 at::Tensor run(const Operands& operands, cpu::Epilogue epilogue);
 
-}  // namespace hotops::ops::matmul::onednn
+}  // namespace hotops::ops::matmul::on_cpu

@@ -1,20 +1,20 @@
-#include "ops/matmul/onednn_route.h"
+#include "ops/matmul/cpu_route.h"
 
 #include <algorithm>
 
 #include "ops/common/reasons.h"
 
-namespace hotops::ops::matmul::onednn {
+namespace hotops::ops::matmul::on_cpu {
 namespace {
 
 double results_of(const Call& call) {
   return static_cast<double>(call.m) * static_cast<double>(call.n);
 }
 
-/// Both operands are packed, which takes too large a share of a product that is thin or small.
+/// Packing takes too large a share of a product that is thin or small.
 bool wins_by_its_kernel(const Call& call) {
   // The sums of a longer K would pass the bound on the error.
-  constexpr int64_t kLongest = 1 << 20;
+  constexpr int64_t kLongest = 1 << 17;
   return std::min({call.m, call.n, call.k}) >= 64 && call.k <= kLongest &&
          results_of(call) >= 1 << 16;
 }
@@ -33,12 +33,12 @@ bool wins_by_its_epilogue(const Call& call) {
 }  // namespace
 
 const char* why_stock(const Call& call) {
-  if (call.kernel == Kernel::kMissing) return reasons::kDevice;
   if (call.setting == Switch::kNever) return reasons::kSwitch;
   if (call.setting == Switch::kAlways) return nullptr;
+  if (call.kernel == Kernel::kSlower) return reasons::kDevice;
   const bool wins =
       call.kernel == Kernel::kFaster ? wins_by_its_kernel(call) : wins_by_its_epilogue(call);
   return wins ? nullptr : reasons::kSize;
 }
 
-}  // namespace hotops::ops::matmul::onednn
+}  // namespace hotops::ops::matmul::on_cpu

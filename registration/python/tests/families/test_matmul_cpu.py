@@ -1,9 +1,6 @@
 """Products on the CPU's own route: their bounds, their bits, and the settings that bear on them."""
 
 import itertools
-import os
-import subprocess
-import sys
 from functools import partial
 
 import pytest
@@ -12,12 +9,9 @@ import torch.nn.functional as F
 
 from benchmarks.operators import accuracy
 from families.matmul import ACTIVATIONS
-from watching import counted_routes, has_onednn_kernel, taking
+from watching import counted_routes, has_wide_vectors, taking
 
-pytestmark = [
-    pytest.mark.skipif(not has_onednn_kernel(), reason="products have no kernel for this CPU"),
-    pytest.mark.usefixtures("forced_kernels"),
-]
+pytestmark = pytest.mark.usefixtures("forced_kernels")
 ops = torch.ops.hotops
 
 
@@ -27,7 +21,7 @@ def _seeded():
 
 
 def product(*arguments, **options):
-    with taking("matmul/onednn"):
+    with taking("matmul/cpu"):
         return ops.matmul(*arguments, **options)
 
 
@@ -44,18 +38,18 @@ def test_the_worst_case_for_the_sums_is_within_the_bound():
     # After a leading 1, each step of the first chunk, each further chunk of the first slab and each
     # further slab adds just under half an ulp, and is lost.
     a = torch.full((1, 16384), 0.999 * 2**-24)
-    a[:, 192:768] /= 192
-    a[:, 768:] /= 768
+    a[:, 192:6144] /= 192
+    a[:, 6144:] /= 6144
     a[:, 0] = 1
     b = torch.ones(16384, 1)
-    assert accuracy.errors(product(a, b), a, b).element <= 0.85 * 2**-16
+    assert accuracy.errors(product(a, b), a, b).element <= 0.9 * 2**-16
 
 
 def test_both_backward_products_take_the_route():
     inputs = [torch.randn(s, requires_grad=True) for s in [(3, 300, 200), (150, 200), (150,)]]
     grad = torch.randn(3, 300, 150)
     ours, routes = counted_routes(lambda: torch.autograd.grad(ops.linear(*inputs), inputs, grad))
-    assert routes == {"matmul/onednn": 3}
+    assert routes == {"matmul/cpu": 3}
     wide = [x.detach().double().requires_grad_() for x in inputs]
     for actual, exact in zip(
         ours, torch.autograd.grad(F.linear(*wide), wide, grad.double()), strict=True
@@ -86,6 +80,7 @@ def test_any_number_of_threads_gives_the_same_bits(m, k, n):
     assert all(itertools.starmap(torch.equal, itertools.pairwise(results)))
 
 
+@pytest.mark.skipif(not has_wide_vectors(), reason="products are stock's on this CPU")
 def test_a_large_product_with_an_activation_takes_the_route_unforced(monkeypatch):
     monkeypatch.delenv("HOTOPS_CPU_PRODUCTS")
     a = torch.randn(1024, 128)
@@ -93,7 +88,7 @@ def test_a_large_product_with_an_activation_takes_the_route_unforced(monkeypatch
     assert counted_routes(lambda: ops.matmul(a[:8], a.T))[1] == {"matmul/stock": 1}
 
 
-def test_either_switch_hands_products_to_stock(monkeypatch):
+def test_the_switch_hands_products_to_stock(monkeypatch):
     a = torch.randn(8, 8)
     call = partial(ops.matmul, a, a)
     monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "sometimes")
@@ -103,35 +98,10 @@ def test_either_switch_hands_products_to_stock(monkeypatch):
         call()
     monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "never")
     assert counted_routes(call)[1] == {"matmul/stock": 1}
-    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "always")
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-    assert counted_routes(call)[1] == {"matmul/stock": 1}
 
 
-IN_A_PROCESS = """
-import random, sys, torch
-torch.ops.load_library(sys.argv[1])
-torch.set_num_threads(1)
-torch.set_float32_matmul_precision("medium")
-a, b = torch.randn(200, 200), torch.randn(200, 200)
-with torch.autograd.profiler.profile() as trace:
-    c = torch.ops.hotops.matmul(a, b)
-assert "hotops::matmul/onednn" in {event.name for event in trace.function_events}
-exact = a.double() @ b.double()
-assert (c - exact).norm() <= 1e-6 * exact.norm()
-
-def resident_pages():
-    return int(open("/proc/self/statm").read().split()[1])
-
-before = resident_pages()
-for _ in range(5000):
-    m, k, n = random.choices(range(1, 201), k=3)
-    torch.ops.hotops.matmul(a[:m, :k], b[:k, :n])
-assert resident_pages() - before < 4000, resident_pages() - before
-"""
-
-
-def test_no_default_of_onednn_lowers_the_precision_and_new_shapes_keep_little_memory(build_dir):
-    # In a process of its own, since oneDNN reads its variable once.
-    command = [sys.executable, "-c", IN_A_PROCESS, build_dir / "lib" / "libhotops.so"]
-    subprocess.run(command, env=os.environ | {"ONEDNN_DEFAULT_FPMATH_MODE": "BF16"}, check=True)
+def test_allowing_a_lower_precision_does_not_lower_ours(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+    a, b = torch.randn(2, 200, 200)
+    exact = a.double() @ b.double()
+    assert (product(a, b) - exact).norm() <= 1e-6 * exact.norm()

@@ -1,19 +1,19 @@
-// Chooses between oneDNN's kernel and stock, from a plain description of a product on the CPU.
+// Chooses between our kernel and stock, from a plain description of a product on the CPU.
 #pragma once
 
 #include <cstdint>
 
 #include "ops/common/switches.h"
 
-namespace hotops::ops::matmul::onednn {
+namespace hotops::ops::matmul::on_cpu {
 
-inline constexpr char kRoute[] = "hotops::matmul/onednn";
+inline constexpr char kRoute[] = "hotops::matmul/cpu";
 
 /// The kernel's speed beside that of the BLAS behind stock's products.
 enum class Kernel : uint8_t {
-  kMissing,  ///< libtorch has no oneDNN, or the CPU is not an x86 with AVX2.
-  kAsFast,   ///< Only an epilogue can gain anything.
-  kFaster,   ///< On an AMD CPU with AVX-512, of which MKL makes poor use.
+  kSlower,  ///< The CPU is not an x86 with AVX2.
+  kAsFast,  ///< Only an epilogue can gain anything.
+  kFaster,  ///< On an AMD CPU with AVX-512, of which MKL makes poor use.
 };
 
 /// What follows the product, beside a bias.
@@ -29,13 +29,13 @@ struct Call {
   int64_t n = 1;
   int64_t k = 1;
   Fused fused = Fused::kNothing;
-  Kernel kernel = Kernel::kMissing;
+  Kernel kernel = Kernel::kSlower;
   Switch setting = Switch::kWhereFaster;
   bool has_dense_rows = true;  ///< In the left operand, which is otherwise slower to pack.
 };
 
-/// One of ops::reasons, or null for oneDNN's kernel. The thread count plays no part, since it must
+/// One of ops::reasons, or null for our kernel. The thread count plays no part, since it must
 /// not change a result.
 const char* why_stock(const Call& call);
 
-}  // namespace hotops::ops::matmul::onednn
+}  // namespace hotops::ops::matmul::on_cpu

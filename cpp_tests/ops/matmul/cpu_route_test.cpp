@@ -1,14 +1,14 @@
 // The choice is plain arithmetic, so it is tested here for every kind of CPU.
-#include "ops/matmul/onednn_route.h"
+#include "ops/matmul/cpu_route.h"
 
 #include <gtest/gtest.h>
 
 #include "ops/common/reasons.h"
 
-namespace hotops::ops::matmul::onednn {
+namespace hotops::ops::matmul::on_cpu {
 namespace {
 
-TEST(OnednnRoute, AFasterKernelTakesAllButThinAndSmallProducts) {
+TEST(CpuProductRoute, AFasterKernelTakesAllButThinAndSmallProducts) {
   const auto verdict = [](int64_t m, int64_t k, int64_t n) {
     return why_stock(Call{m, n, k, Fused::kNothing, Kernel::kFaster});
   };
@@ -22,7 +22,7 @@ TEST(OnednnRoute, AFasterKernelTakesAllButThinAndSmallProducts) {
   EXPECT_STREQ(verdict(512, 1 << 21, 512), reasons::kSize);
 }
 
-TEST(OnednnRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
+TEST(CpuProductRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
   const auto verdict = [](int64_t m, int64_t k, int64_t n, Fused fused = Fused::kExponential) {
     return why_stock(Call{m, n, k, fused, Kernel::kAsFast});
   };
@@ -41,16 +41,15 @@ TEST(OnednnRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
   EXPECT_STREQ(why_stock(transposed), reasons::kSize);
 }
 
-TEST(OnednnRoute, TheSettingOverrulesSizesButNotAMissingKernel) {
-  EXPECT_STREQ(why_stock(Call{1, 1, 1, Fused::kNothing, Kernel::kAsFast, Switch::kAlways}),
+TEST(CpuProductRoute, TheSettingOverrulesSizesAndTheKindOfCpu) {
+  EXPECT_STREQ(why_stock(Call{1, 1, 1, Fused::kNothing, Kernel::kSlower, Switch::kAlways}),
                nullptr);
   EXPECT_STREQ(
       why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kFaster, Switch::kNever}),
       reasons::kSwitch);
-  EXPECT_STREQ(
-      why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kMissing, Switch::kAlways}),
-      reasons::kDevice);
+  EXPECT_STREQ(why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kSlower}),
+               reasons::kDevice);
 }
 
 }  // namespace
-}  // namespace hotops::ops::matmul::onednn
+}  // namespace hotops::ops::matmul::on_cpu
