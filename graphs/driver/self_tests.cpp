@@ -31,6 +31,13 @@ at::Tensor rotated(const at::Tensor& a, const at::Tensor& b) {
   return a.mul(b).add(at::cat({halves[1].neg(), halves[0]}, 1).mul(b[0]));
 }
 
+/// h[t] = gates[t] * h[t - 1] + terms[t], from 0.
+at::Tensor row_by_row(const at::Tensor& gates, const at::Tensor& terms) {
+  const at::Tensor states = terms.clone();
+  for (int64_t t = 1; t < states.size(0); ++t) states[t].add_(gates[t].mul(states[t - 1]));
+  return states;
+}
+
 /// The operands of a layer that is 64 wide: sequences of 128 from `a`, and weights from `b`.
 struct Layer {
   Layer(const at::Tensor& a, const at::Tensor& b)
@@ -55,6 +62,14 @@ const std::vector<SelfTest>& self_tests() {
        [](In a, In) { return Out{a.cumsum(1)}; }},
       {"hotops::masked_cumsum", [](In a, In b) { return Arguments{a, b.gt(0.5), 1}; },
        [](In a, In b) { return Out{a.mul(b.gt(0.5)).cumsum(1)}; }},
+      {"hotops::recurrence", [](In a, In b) { return Arguments{a, b, 0}; },
+       [](In a, In b) { return Out{row_by_row(a, b)}; }},
+      {"hotops::segmented_cumsum", [](In a, In b) { return Arguments{a, b.gt(0.9), 0}; },
+       [](In a, In b) { return Out{row_by_row(b.le(0.9), a)}; }},
+      {"hotops::cumprod", [](In a, In) { return Arguments{a, 1}; },
+       [](In a, In) { return Out{a.cumprod(1)}; }},
+      {"hotops::logcumsumexp", [](In a, In) { return Arguments{a, 1}; },
+       [](In a, In) { return Out{a.logcumsumexp(1)}; }},
       {"hotops::swish", [](In a, In) { return Arguments{a}; },
        [](In a, In) { return Out{a.mul(a.sigmoid())}; }},
       {"hotops::swiglu", [](In a, In b) { return Arguments{a, b}; },

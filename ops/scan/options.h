@@ -6,7 +6,7 @@
 
 namespace hotops::ops::scan {
 
-/// The keyword arguments of `cumsum` and `masked_cumsum`.
+/// The keyword arguments of the scans. Each has only some of them.
 struct ScanOptions {
   std::optional<c10::ScalarType> dtype = std::nullopt;
   bool reverse = false;

@@ -26,4 +26,10 @@ Route choose_route(const Call& call) {
   return fused ? Route::kFused : Route::kConvertFirst;
 }
 
+Route choose_route(const KindCall& call) {
+  if (!call.on_cpu || !call.result || is_byte(*call.result)) return Route::kStock;
+  if (!is_floating(*call.result) && !takes_integers(call.kind)) return Route::kStock;
+  return call.is_readable ? Route::kFused : Route::kConvertFirst;
+}
+
 }  // namespace hotops::ops::scan

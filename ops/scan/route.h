@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ops/common/gpu.h"
+#include "ops/scan/kind.h"
 #include "ops/scan/sum_problem.h"
 
 namespace hotops::ops::scan {
@@ -32,5 +33,15 @@ struct Call {
 };
 
 Route choose_route(const Call& call);
+
+/// A call of one of the scans in kind.h. Only the CPU has policies for them.
+struct KindCall {
+  Kind kind = Kind::kRecurrence;
+  bool on_cpu = true;
+  std::optional<Dtype> result{};  ///< Empty as above, and if there is nothing to compute.
+  bool is_readable = true;        ///< Whether the kernel can read every operand as it is.
+};
+
+Route choose_route(const KindCall& call);
 
 }  // namespace hotops::ops::scan

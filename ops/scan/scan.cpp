@@ -9,6 +9,7 @@
 #include "ops/common/results.h"
 #include "ops/common/route.h"
 #include "ops/common/tensors.h"
+#include "ops/scan/arguments.h"
 #include "ops/scan/cpu/cumsum.h"
 #include "ops/scan/cuda/plan.h"
 #include "ops/scan/cuda/sum_footprint.h"
@@ -40,8 +41,7 @@ class Scan {
                                                    mask, update_result_type_state(x, {})))
                                              : x.scalar_type();
     const c10::ScalarType summed = place == MaskPlace::kAfterScan ? x.scalar_type() : product;
-    dtype_ = options.dtype.value_or(c10::isIntegralType(summed, /*includeBool=*/true) ? c10::kLong
-                                                                                      : summed);
+    dtype_ = result_dtype(summed, options);
 
     const bool together = x.device() == mask.device();
     Call call{.on_cpu = x.is_cpu(),
@@ -102,8 +102,7 @@ class Scan {
   /// Sees the result as (outer, length, inner).
   void fold() {
     const auto dims = static_cast<int64_t>(sizes_.size());
-    for (int64_t d = 0; d < dims; ++d)
-      (d < dim_ ? problem_.outer : d == dim_ ? problem_.length : problem_.inner) *= sizes_[d];
+    set_shape(problem_, sizes_, dim_);
     // If x is transposed, the GPU scans it in its own layout and transposes as it stores.
     problem_.turned = x_.is_cuda() && problem_.inner == 1 && dim_ > 0 && x_.dim() == dims &&
                       x_.stride(dim_) > 1 && x_.stride(dim_ - 1) == 1 && x_.size(dim_) > 1 &&

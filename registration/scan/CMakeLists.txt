@@ -1,1 +1,2 @@
-target_sources(hotops PRIVATE kernels.cpp autograd.cpp vmap.cpp)
+target_sources(hotops PRIVATE kernels.cpp autograd.cpp vmap.cpp recurrences/kernels.cpp
+               recurrences/autograd.cpp recurrences/vmap.cpp)

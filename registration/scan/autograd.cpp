@@ -61,8 +61,6 @@ struct MaskedCumsumFormulas final : ScanFormulas {
   }
 };
 
-bool is_real_floating(OptionalDtype dtype) { return !dtype || at::isFloatingType(*dtype); }
-
 Tensor cumsum_autograd(c10::DispatchKeySet keys, const Tensor& x, int64_t dim, OptionalDtype dtype,
                        bool reverse, bool exclusive) {
   const auto compute = [&] {

@@ -19,12 +19,6 @@ Tensor masked_meta(const Tensor& x, const Tensor& mask, int64_t dim,
   return kStock(x, mask, dim, {.dtype = options.dtype, .drop_masked = options.drop_masked});
 }
 
-/// CUDA's autocast sums half and bfloat16 into float unless told otherwise. The CPU's does not.
-ops::scan::ScanOptions autocast_options(at::ScalarType summed, ops::scan::ScanOptions options) {
-  if (!options.dtype && at::isReducedFloatingType(summed)) options.dtype = at::kFloat;
-  return options;
-}
-
 Tensor cumsum_autocast(const Tensor& x, int64_t dim, const ops::scan::ScanOptions& options) {
   const c10::impl::ExcludeDispatchKeyGuard guard(DispatchKey::AutocastCUDA);
   return Cumsum::with(x, dim, autocast_options(x.scalar_type(), options));

@@ -1,11 +1,25 @@
 #pragma once
 
+#include <c10/core/WrapDimMinimal.h>
+
 #include "ops/scan/stock.h"
 #include "registration/common/operator.h"
 
 namespace hotops::registration::scan {
 
 using OptionalDtype = std::optional<at::ScalarType>;
+
+/// CUDA's autocast sums half and bfloat16 into float unless told otherwise. The CPU's does not.
+inline ops::scan::ScanOptions autocast_options(at::ScalarType summed,
+                                               ops::scan::ScanOptions options) {
+  if (!options.dtype && at::isReducedFloatingType(summed)) options.dtype = at::kFloat;
+  return options;
+}
+
+inline bool is_real_floating(OptionalDtype dtype) { return !dtype || at::isFloatingType(*dtype); }
+
+/// Counted from the end, a dim stays where it is when vmap's batch goes in front.
+inline int64_t from_end(int64_t dim, int64_t rank) { return c10::maybe_wrap_dim(dim, rank) - rank; }
 
 /// A function that takes ScanOptions, as a kernel for the schema of `cumsum`.
 template <auto kScan>

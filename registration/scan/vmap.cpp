@@ -1,7 +1,6 @@
 #include "registration/common/vmap.h"
 
 #include <ATen/ExpandUtils.h>
-#include <c10/core/WrapDimMinimal.h>
 
 #include <algorithm>
 
@@ -9,9 +8,6 @@
 
 namespace hotops::registration::scan {
 namespace {
-
-/// Counted from the end, a dim stays where it is when the batch goes in front.
-int64_t from_end(int64_t dim, int64_t rank) { return c10::maybe_wrap_dim(dim, rank) - rank; }
 
 Tensor cumsum_vmap(const Tensor& x, int64_t dim, const ops::scan::ScanOptions& options) {
   if (any_scalar(x)) return ops::scan::stock::cumsum(x, dim, options);

@@ -10,4 +10,7 @@ endif()
 
 target_sources(ops_test PRIVATE engine_test.cpp routes_test.cpp scan_test.cpp)
 target_link_libraries(ops_test PRIVATE affine_maps)
-target_sources(cpu_kernels_test PRIVATE cpu_test.cpp)
+target_sources(cpu_kernels_test PRIVATE cpu_test.cpp kinds_test.cpp)
+# Each of the two names its own `Build`.
+set_source_files_properties(kinds_test.cpp TARGET_DIRECTORY cpu_kernels_test
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

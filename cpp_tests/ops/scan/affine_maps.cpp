@@ -16,16 +16,13 @@ using cpu::Results;
 
 template <class Number>
 struct Compose {
-  struct Value {
-    Number a;
-    Number b;
-  };
-  using Pack = cpu::wide::Vec<Number>;
+  using Value = cpu::wide::Pair<Number>;
+  using Lanes = cpu::wide::Vec<Number>;
+  using Pack = cpu::wide::Pair<Lanes>;
 
-  static Pack identity() { return Pack{1, 0, 1, 0, 1, 0, 1, 0}; }
+  static Pack identity() { return {Lanes{} + 1, Lanes{}}; }
   static Pack combine(Pack earlier, Pack later) {
-    const Pack a = __builtin_shufflevector(later, later, 0, 0, 2, 2, 4, 4, 6, 6);
-    return a * earlier + later * (1 - identity());
+    return {later.first * earlier.first, later.first * earlier.second + later.second};
   }
 };
 
@@ -52,7 +49,7 @@ struct Recurrence {
   }
   static void project(const void* maps, const Operands&, int64_t count, const Results& results) {
     for (int64_t i = 0; i < count; ++i)
-      static_cast<B*>(results[0])[i] = static_cast<B>(at<Map>(maps, i).b);
+      static_cast<B*>(results[0])[i] = static_cast<B>(at<Map>(maps, i).second);
   }
 };
 
@@ -74,7 +71,8 @@ struct Gradient {
   static void project(const void* maps, const Operands& operands, int64_t count,
                       const Results& results) {
     for (int64_t i = 0; i < count; ++i) {
-      const uint32_t g = at<uint32_t>(operands[0], i) + static_cast<uint32_t>(at<Map>(maps, i).b);
+      const uint32_t g =
+          at<uint32_t>(operands[0], i) + static_cast<uint32_t>(at<Map>(maps, i).second);
       static_cast<uint32_t*>(results[0])[i] = g;
       static_cast<uint32_t*>(results[1])[i] = g * at<uint32_t>(operands[2], i);
     }

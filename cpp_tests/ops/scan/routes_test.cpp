@@ -28,6 +28,17 @@ cuda::Plan plan_sum(const SumProblem& problem, const Gpu& gpu) {
   return cuda::make_plan(problem, cuda::sum_footprint(problem), gpu);
 }
 
+TEST(ScanRoutes, GiveTheOtherKindsAKernelOnTheCpuAlone) {
+  const auto route = [](KindCall call) { return choose_route(call); };
+  EXPECT_EQ(route({.result = Dtype::kHalf}), Route::kFused);
+  EXPECT_EQ(route({.result = Dtype::kInt32}), Route::kFused);
+  EXPECT_EQ(route({.result = Dtype::kFloat, .is_readable = false}), Route::kConvertFirst);
+  EXPECT_EQ(route({.on_cpu = false, .result = Dtype::kFloat}), Route::kStock);
+  EXPECT_EQ(route({.result = Dtype::kUint8}), Route::kStock);
+  EXPECT_EQ(route({.kind = Kind::kLogSum, .result = Dtype::kInt64}), Route::kStock);
+  EXPECT_EQ(route({}), Route::kStock);
+}
+
 TEST(ScanRoutes, FollowTheDtypesAndTheDevice) {
   Call call{.on_cpu = false,
             .gpu = kH100,

@@ -174,6 +174,20 @@ V clamp(V v, V low, V high) {
 #endif
 }
 
+/// Whether a comparison of 8-byte lanes holds in all of them.
+template <class Mask>
+bool all_of(Mask mask) {
+#if defined(HOTOPS_X86) && HOTOPS_VECTOR_BYTES == 64
+  return _mm512_movepi64_mask(bits_as<__m512i>(mask)) == 0xff;
+#elif defined(HOTOPS_X86)
+  return _mm256_movemask_pd(bits_as<__m256d>(mask)) == 0xf;
+#else
+  int64_t all = -1;
+  for (int lane = 0; lane < kLanes<int64_t>; ++lane) all &= mask[lane];
+  return all != 0;
+#endif
+}
+
 /// Loads one unsigned `From` into each lane of a vector of the wider unsigned `To`.
 template <class To, class From>
 Vec<To> load_widened(const void* from) {

@@ -4,7 +4,8 @@
 // number of rows. A running value is the earlier segments' totals, combined in order, and then a
 // scan that starts anew in its own segment. Threads take consecutive segments, and whole strips if
 // there are enough. Otherwise a first pass computes just the totals that a thread needs in order to
-// start inside a strip. Either way the same operations happen in the same order.
+// start inside a strip. Either way the same operations happen in the same order. Where the stages
+// ask for whole lines, a strip is one segment.
 #include "ops/scan/cpu/engine.h"
 
 #include <algorithm>
@@ -35,12 +36,13 @@ bool divides_evenly(int64_t items, int threads) {
   return 4 * ceil_div(items, threads) * threads <= 5 * items;
 }
 
-int64_t strip_width(const Problem& problem, int threads) {
+int64_t strip_width(const Problem& problem, int64_t segment_rows, int threads) {
   int64_t strips = ceil_div(problem.inner, kMaxStripWidth);
   if (!divides_evenly(problem.outer * strips, threads)) {
     const int64_t multiple = threads / std::gcd(problem.outer, threads);
     const int64_t even = round_up(strips, multiple);
-    const bool few_segments = problem.outer * strips * problem.length < threads * kSegmentRows;
+    const bool few_segments = segment_rows > kSegmentRows ||
+                              problem.outer * strips * problem.length < threads * kSegmentRows;
     if (few_segments || problem.inner / even >= kFastStripWidth) strips = even;
   }
   return std::min(problem.inner, ceil_div(problem.inner, strips * kStripUnit) * kStripUnit);
@@ -53,11 +55,12 @@ class SplitScan {
       : problem_(problem),
         stages_(stages),
         threads_(threads),
-        width_(strip_width(problem, threads)),
+        segment_rows_(stages.whole_lines ? std::max(problem.length, kSegmentRows) : kSegmentRows),
+        width_(strip_width(problem, segment_rows_, threads)),
         row_bytes_(width_ * stages.value_size),
         strips_across_(ceil_div(problem.inner, width_)),
         strips_(problem.outer * strips_across_),
-        segments_down_(ceil_div(problem.length, kSegmentRows)),
+        segments_down_(ceil_div(problem.length, segment_rows_)),
         whole_strips_(segments_down_ == 1 || divides_evenly(strips_, threads)),
         totals_(whole_strips_ ? 0 : strips_ * (segments_down_ - 1) * row_bytes_) {}
 
@@ -75,10 +78,10 @@ class SplitScan {
 
   Segment segment(int64_t number) const {
     const int64_t strip = number / segments_down_;
-    const int64_t row = number % segments_down_ * kSegmentRows;
+    const int64_t row = number % segments_down_ * segment_rows_;
     const int64_t column = strip % strips_across_ * width_;
     return {.start = (strip / strips_across_ * problem_.length + row) * problem_.inner + column,
-            .rows = std::min(kSegmentRows, problem_.length - row),
+            .rows = std::min(segment_rows_, problem_.length - row),
             .width = std::min(width_, problem_.inner - column)};
   }
 
@@ -129,6 +132,7 @@ class SplitScan {
   const Problem& problem_;
   const Stages& stages_;
   int threads_;
+  int64_t segment_rows_;
   int64_t width_;
   int64_t row_bytes_;
   int64_t strips_across_;

@@ -1,6 +1,6 @@
 // What the CPU's scan engine asks of a policy, which says what a scan computes. It is the GPU's
-// (cuda/policy.cuh) with arrays and vectors in the place of elements. sum.cpp has one;
-// cpp_tests/ops/scan/affine_maps.cpp has some that carry a pair.
+// (cuda/policy.cuh) with arrays and vectors in the place of elements. The operators' policies are
+// in sum.cpp and policies/.
 #pragma once
 
 #include <concepts>
@@ -12,7 +12,8 @@
 
 namespace hotops::ops::scan::cpu::HOTOPS_ISA {
 
-/// It may also have `start` and `kAhead`, as `Stages` describes them.
+/// It may also have `start` and `kAhead`, as `Stages` describes them, and `kExclusive` if it
+/// serves only problems that are exclusive, or only those that are not.
 template <class P>
 concept Policy = Operation<typename P::Op> &&
                  requires(Operands operands, Results results, int64_t count, void* values) {
@@ -25,10 +26,9 @@ concept Policy = Operation<typename P::Op> &&
 template <Operation Op>
 void append_values(void* earlier, const void* later, int64_t count) {
   using Value = typename Op::Value;
-  using Pack = typename Op::Pack;
-  for (int64_t i = 0; i < count; i += kLanes<Value>) {
+  for (int64_t i = 0; i < count; i += kPackValues) {
     Value* to = static_cast<Value*>(earlier) + i;
-    store(to, Op::combine(load<Pack>(to), load<Pack>(static_cast<const Value*>(later) + i)));
+    store_pack(to, Op::combine(load_pack(to), load_pack(static_cast<const Value*>(later) + i)));
   }
 }
 
@@ -40,10 +40,17 @@ Stages stages_of(const Problem& problem) {
                 .results = P::kResults,
                 .lifted = P::kLifted,
                 .projected = P::kProjected,
+                .whole_lines = Guarded<Op>,
                 .lift = P::lift,
-                .sweep = choose_sweep<Op, P::kOperands + P::kResults>(problem),
                 .project = P::project,
                 .append = append_values<Op>};
+  constexpr int kArrays = P::kOperands + P::kResults;
+  if constexpr (requires { P::kExclusive; }) {
+    stages.sweep = choose_sweep<Op, kArrays, P::kExclusive>(problem);
+  } else {
+    stages.sweep = problem.exclusive ? choose_sweep<Op, kArrays, true>(problem)
+                                     : choose_sweep<Op, kArrays, false>(problem);
+  }
   if constexpr (requires { P::kAhead; }) stages.ahead = P::kAhead;
   if constexpr (requires { &P::start; }) stages.start = P::start;
   return stages;

@@ -20,7 +20,7 @@ namespace hotops::ops::scan::cpu {
 using ops::cpu::Upcoming;
 
 /// Stages may read and write this many bytes on either side of an array of values.
-constexpr int64_t kValuePadding = 128;
+constexpr int64_t kValuePadding = 256;
 
 /// Dense arrays of the same elements of each operand, or null for those that a stage does not read.
 using Operands = std::array<const void*, kMaxOperands>;
@@ -30,7 +30,8 @@ using Results = std::array<void*, kMaxResults>;
 using OperandSet = unsigned;
 
 /// A dense (lines, rows, width) array of values to scan along its rows. Each of the three totals
-/// points to `width` values or is null, as all are if there are several lines.
+/// points to `width` values or is null. With several lines, only `before_tile` may be given, and it
+/// has `width` values for each.
 struct Sweep {
   const void* in = nullptr;
   void* out = nullptr;
@@ -38,7 +39,7 @@ struct Sweep {
   int64_t rows = 1;
   int64_t width = 1;
   const void* before_segment = nullptr;  ///< The total of all earlier segments.
-  const void* before_tile = nullptr;     ///< The total of this segment's earlier rows.
+  const void* before_tile = nullptr;     ///< That of this segment's earlier rows, or the start.
   void* after_tile = nullptr;            ///< Receives the same with this tile's rows.
 
   /// The next tile's operands and then its results, whose rows are `pitch` elements apart. The
@@ -55,6 +56,8 @@ struct Stages {
   OperandSet projected = 0;  ///< Those that `project` reads.
   /// The operand that is read one step further along the scan, if any. It has the results' dtype.
   int ahead = -1;
+  /// Lines are not cut into segments, so that each running value continues from the one before.
+  bool whole_lines = false;
 
   void (*lift)(const Operands& operands, int64_t count, void* values) = nullptr;
   void (*sweep)(const Sweep& sweep) = nullptr;
@@ -62,7 +65,7 @@ struct Stages {
                   const Results& results) = nullptr;
   /// Combines each of `later` into its place in `earlier`.
   void (*append)(void* earlier, const void* later, int64_t count) = nullptr;
-  /// Writes the values that `count` lines start from, and no more. Null for the identity.
+  /// Writes the values that `count` lines start from. Null for the identity.
   void (*start)(const void* initial, int64_t count, void* values) = nullptr;
 };
 

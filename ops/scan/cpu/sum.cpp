@@ -6,6 +6,7 @@
 #include "ops/common/cpu/elements.h"
 #include "ops/scan/cpu/cumsum.h"
 #include "ops/scan/cpu/policy.h"
+#include "ops/scan/cpu/widening.h"
 
 namespace hotops::ops::scan::cpu::HOTOPS_ISA {
 namespace {
@@ -17,9 +18,6 @@ struct Sum {
   static Pack identity() { return Pack{}; }
   static Pack combine(Pack earlier, Pack later) { return earlier + later; }
 };
-
-template <class T>
-using Accumulator = std::conditional_t<kFloating<T>, double, uint64_t>;
 
 // The ways to apply a mask of type M to a vector of elements.
 

@@ -9,39 +9,41 @@
 #include <cstdint>
 #include <utility>
 
-#include "ops/common/cpu/simd.h"
+#include "ops/scan/cpu/packs.h"
 #include "ops/scan/cpu/stages.h"
 
 namespace hotops::ops::scan::cpu::HOTOPS_ISA {
 
-using namespace ops::cpu::HOTOPS_ISA;
-
-static_assert(2 * kVectorBytes <= kValuePadding, "a vector of floats becomes two of doubles");
+static_assert(4 * kVectorBytes <= kValuePadding, "a vector of floats becomes four of pairs");
 
 template <class Op>
-concept Operation = requires(typename Op::Pack pack) {
-  // One running value: an 8-byte number, or a pair of them.
-  requires sizeof(typename Op::Value) == 8 || sizeof(typename Op::Value) == 16;
-  // A `Vec` of 8-byte lanes, which holds as many values as fit.
-  requires sizeof(pack) == kVectorBytes && sizeof(pack[0]) == 8;
+concept Operation = requires(typename Op::Value* values, typename Op::Pack pack) {
+  { load_pack(values) } -> std::same_as<typename Op::Pack>;
   { Op::identity() } -> std::same_as<typename Op::Pack>;
   // combine(earlier, later) must be associative. It need not commute.
   { Op::combine(pack, pack) } -> std::same_as<typename Op::Pack>;
 };
 
-/// Indices count in the direction of the scan. Only `place` and `shuffle` know which that is.
+/// An operation that is associative only for some values, as a product is while it cannot overflow.
+/// Its lines are never cut, and a pack that may not be regrouped is combined one value at a time.
+template <class Op>
+concept Guarded = requires(typename Op::Pack pack) {
+  { Op::may_regroup(pack) } -> std::same_as<bool>;
+};
+
+/// Indices count in the direction of the scan. Only `place` and `mirror` know which that is.
 template <Operation Op, int kArrays, bool kReverse, bool kExclusive>
 class Sweeper {
   using Value = typename Op::Value;
   using Pack = typename Op::Pack;
-  static constexpr int kValues = kLanes<Value>;
+  static constexpr int kValues = kPackValues;
 
  public:
-  static auto choose(int64_t inner) -> void (*)(const Sweep&) {
+  static auto choose(const Problem& problem) -> void (*)(const Sweep&) {
     if constexpr (kValues > 2) {
-      if (inner == 2) return along<2>;
+      if (problem.inner == 2) return along<2>;
     }
-    return inner == 1 ? along<1> : across;
+    return problem.inner == 1 ? along<1> : across;
   }
 
  private:
@@ -51,16 +53,17 @@ class Sweeper {
                 pitch] = sweep;
     const int64_t size = lines * rows * width;
     const int64_t extent = (lines * rows - 1) * pitch + width;
-    for (int64_t line = 0; line < size; line += rows * width) {
+    for (int64_t line = 0; line < lines; ++line) {
+      const int64_t top = line * rows * width;
       // The last pack first, since it runs over into the others' columns.
       for (int64_t column = (width - 1) & -kValues; column >= 0; column -= kValues) {
         const Pack offset = get_or_identity(before_segment, column, width);
-        Pack carry = get_or_identity(before_tile, column, width);
-        for (int64_t row = 0, i = line + column; row < rows; ++row, i += width) {
+        Pack carry = get_or_identity(before_tile, line * width + column, lines * width);
+        for (int64_t row = 0, i = top + column; row < rows; ++row, i += width) {
           for (int k = 0; k < kArrays; ++k)
-            upcoming[k].prefetch(place(line + row * pitch + column, extent));
+            upcoming[k].prefetch(place(top + row * pitch + column, extent));
           const Pack next = Op::combine(carry, get(in, i, size));
-          put(out, i, size, Op::combine(offset, kExclusive ? carry : next));
+          put(out, i, size, after(offset, kExclusive ? carry : next));
           carry = next;
         }
         if (after_tile != nullptr) put(after_tile, column, width, carry);
@@ -76,47 +79,79 @@ class Sweeper {
                 pitch] = sweep;
     const int64_t size = lines * rows * kWidth;
     const Pack offset = repeat_row<kWidth, 0>(get_or_identity(before_segment, 0, kWidth));
-    const Pack start = repeat_row<kWidth, 0>(get_or_identity(before_tile, 0, kWidth));
-    Pack carry = start;
-    for (int64_t line = 0; line < size; line += rows * kWidth) {
-      carry = start;
-      for (int64_t i = line; i < line + rows * kWidth; i += kValues) {
+    Pack carry = Op::identity();
+    for (int64_t line = 0; line < lines; ++line) {
+      carry = repeat_row<kWidth, 0>(get_or_identity(before_tile, line * kWidth, lines * kWidth));
+      const int64_t end = (line + 1) * rows * kWidth;
+      for (int64_t i = line * rows * kWidth; i < end; i += kValues) {
         for (int k = 0; k < kArrays; ++k) upcoming[k].prefetch(place(i, size));
-        const Pack prefixes = scan_pack<kWidth>(get(in, i, size));
-        const Pack running = Op::combine(carry, prefixes);
-        put(out, i, size,
-            Op::combine(offset, kExclusive ? delay<kWidth>(carry, running) : running));
-        // Not taken from `running`, so that only one operation waits for the previous pack.
-        carry = Op::combine(carry, repeat_row<kWidth, kValues - kWidth>(prefixes));
+        const Pack before = carry;
+        const Pack running = advance<kWidth>(carry, get(in, i, size), end - i);
+        put(out, i, size, after(offset, kExclusive ? delay<kWidth>(before, running) : running));
       }
     }
     if (after_tile != nullptr) put(after_tile, 0, kWidth, carry);
   }
 
+  /// The running values of a pack that starts `left` values before its line ends. Moves the carry
+  /// past it.
+  template <int kWidth>
+  static Pack advance(Pack& carry, Pack values, int64_t left) {
+    if constexpr (Guarded<Op>) {
+      // What lies past the line must not decide how the line is rounded.
+      if (left < kValues) values = select(places() < left, values, Op::identity());
+      if (!Op::may_regroup(values)) [[unlikely]]
+        return row_by_row<kWidth, 0>(carry, values, values);
+    }
+    const Pack prefixes = scan_pack<kWidth>(values);
+    const Pack running = Op::combine(carry, prefixes);
+    // Not taken from `running`, so that only one operation waits for the previous pack.
+    carry = Op::combine(carry, repeat_row<kWidth, kValues - kWidth>(prefixes));
+    return running;
+  }
+
+  template <int kWidth, int kFirst>
+  static Pack row_by_row(Pack& carry, Pack values, Pack running) {
+    if constexpr (kFirst >= kValues) {
+      return running;
+    } else {
+      carry = Op::combine(carry, repeat_row<kWidth, kFirst>(values));
+      running = shuffle(running, carry, [](int i) { return i < kFirst ? i : kValues + i; });
+      return row_by_row<kWidth, kFirst + kWidth>(carry, values, running);
+    }
+  }
+
+  /// A running value of the whole line, from one of its segment.
+  static Pack after(Pack earlier_segments, Pack running) {
+    return Guarded<Op> ? running : Op::combine(earlier_segments, running);
+  }
+
   static constexpr int64_t place(int64_t index, int64_t size) {
     return kReverse ? size - kValues - index : index;
   }
+  static constexpr int mirror(int lane) { return kReverse ? lane ^ (kValues - 1) : lane; }
+
+  /// Each value's index in its pack.
+  static Vec<int64_t> places() {
+    return []<int... kLane>(std::integer_sequence<int, kLane...>) {
+      return Vec<int64_t>{mirror(kLane)...};
+    }(std::make_integer_sequence<int, kValues>{});
+  }
+
   static Pack get(const void* array, int64_t index, int64_t size) {
-    return load<Pack>(static_cast<const Value*>(array) + place(index, size));
+    return load_pack(static_cast<const Value*>(array) + place(index, size));
   }
   static Pack get_or_identity(const void* array, int64_t index, int64_t size) {
     return array != nullptr ? get(array, index, size) : Op::identity();
   }
   static void put(void* array, int64_t index, int64_t size, Pack pack) {
-    store(static_cast<Value*>(array) + place(index, size), pack);
+    store_pack(static_cast<Value*>(array) + place(index, size), pack);
   }
 
   /// Value i of the result is value `source(i)` of the two packs, one after the other.
   template <class Source>
   static Pack shuffle(Pack first, Pack second, Source) {
-    constexpr auto lane_of = [](int lane) {
-      constexpr int kWords = sizeof(Value) / 8;
-      constexpr auto mirror = [](int i) { return kReverse ? i ^ (kValues - 1) : i; };
-      return mirror(Source{}(mirror(lane / kWords))) * kWords + lane % kWords;
-    };
-    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-      return __builtin_shufflevector(first, second, lane_of(kLane)...);
-    }(std::make_integer_sequence<int, kVectorBytes / 8>{});
+    return shuffle_lanes(first, second, [](int lane) { return mirror(Source{}(mirror(lane))); });
   }
 
   template <int kWidth, int kFirst>
@@ -140,15 +175,11 @@ class Sweeper {
   }
 };
 
-/// The sweep for a problem's width and direction. It prefetches the first `kArrays` upcoming ones.
-template <Operation Op, int kArrays>
+/// The sweep for a problem's shape and direction. It prefetches the first `kArrays` upcoming ones.
+template <Operation Op, int kArrays, bool kExclusive>
 auto choose_sweep(const Problem& problem) {
-  const auto choose = problem.reverse
-                          ? (problem.exclusive ? Sweeper<Op, kArrays, true, true>::choose
-                                               : Sweeper<Op, kArrays, true, false>::choose)
-                          : (problem.exclusive ? Sweeper<Op, kArrays, false, true>::choose
-                                               : Sweeper<Op, kArrays, false, false>::choose);
-  return choose(problem.inner);
+  return problem.reverse ? Sweeper<Op, kArrays, true, kExclusive>::choose(problem)
+                         : Sweeper<Op, kArrays, false, kExclusive>::choose(problem);
 }
 
 }  // namespace hotops::ops::scan::cpu::HOTOPS_ISA

@@ -95,13 +95,14 @@ void Worker::run_tile(int64_t start, int64_t next, Sweep sweep, bool write) {
   for (int k = 0; write && k < stages_.results; ++k)
     sweep.upcoming[stages_.operands + k] = {problem_.results[k], size, ahead};
 
+  if (stages_.start != nullptr && start / inner % problem_.length == 0) {
+    const int64_t lines = sweep.lines * sweep.width;
+    stages_.start(initial_.read(line_of(first), lines), lines, starts_ + kValuePadding);
+    sweep.before_tile = starts_ + kValuePadding;
+  }
   for (int64_t run = 0, index = first; run < runs; ++run, index += inner)
     stages_.lift(read(stages_.lifted, index, count), count, in + run * count * stages_.value_size);
-  if (stages_.start != nullptr && start / inner % problem_.length == 0) {
-    sweep_from_initial(first, sweep);
-  } else {
-    stages_.sweep(sweep);
-  }
+  stages_.sweep(sweep);
   if (!write) return;
   for (int64_t run = 0, index = first; run < runs; ++run, index += inner) {
     Results results{};
@@ -110,28 +111,6 @@ void Worker::run_tile(int64_t start, int64_t next, Sweep sweep, bool write) {
     stages_.project(out + run * count * stages_.value_size, read(stages_.projected, index, count),
                     count, results);
   }
-}
-
-// For a tile in which lines begin, whose lowest index is `first`. What each starts from is combined
-// into its first value, and so reaches the totals too.
-void Worker::sweep_from_initial(int64_t first, const Sweep& sweep) {
-  std::byte* in = in_ + kValuePadding;
-  std::byte* out = out_ + kValuePadding;
-  const int64_t row_bytes = sweep.width * stages_.value_size;
-  const auto first_row = [&](int64_t line) { return line * sweep.rows + place(0, 1, sweep.rows); };
-  const auto write_start = [&](int64_t row, std::byte* values) {
-    stages_.start(initial_.read(line_of(first + row * problem_.inner), sweep.width), sweep.width,
-                  values);
-  };
-  for (int64_t line = 0; line < sweep.lines; ++line) {
-    std::byte* values = in + first_row(line) * row_bytes;
-    write_start(first_row(line), out);  // `out` is free until the sweep.
-    stages_.append(out, values, sweep.width);
-    std::memcpy(values, out, row_bytes);
-  }
-  stages_.sweep(sweep);
-  for (int64_t line = 0; problem_.exclusive && line < sweep.lines; ++line)
-    write_start(first_row(line), out + first_row(line) * row_bytes);
 }
 
 Operands Worker::read(OperandSet which, int64_t index, int64_t count) {

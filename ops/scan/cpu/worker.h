@@ -57,7 +57,6 @@ class Worker {
 
   void run_segment(const Segment& segment, const std::byte* before, std::byte* total, bool write);
   void run_tile(int64_t start, int64_t next, Sweep sweep, bool write);
-  void sweep_from_initial(int64_t first, const Sweep& sweep);
   Operands read(OperandSet which, int64_t index, int64_t count);
   const void* read_ahead(int64_t index, int64_t count);
 
@@ -77,6 +76,7 @@ class Worker {
   Reader initial_;
   alignas(64) std::byte in_[kTileBytes + 2 * kValuePadding];
   alignas(64) std::byte out_[kTileBytes + 2 * kValuePadding];
+  alignas(64) std::byte starts_[kTileBytes + 2 * kValuePadding];
   alignas(64) std::byte ahead_[kTileBytes];
 };
 

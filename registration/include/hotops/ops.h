@@ -25,6 +25,11 @@ struct MaskedCumsumOptions {
   bool drop_masked = false;  ///< Skip elements whose mask is 0, so that NaN padding cannot spread.
 };
 
+struct CumprodOptions {
+  std::optional<at::ScalarType> dtype = std::nullopt;  ///< Cast to this before multiplying.
+  bool reverse = false;
+};
+
 struct AttentionOptions {
   std::optional<at::Tensor> attn_mask = std::nullopt;  ///< True where a key counts, or an addend.
   double dropout_p = 0.0;
@@ -39,6 +44,21 @@ at::Tensor cumsum(const at::Tensor& x, int64_t dim, const CumsumOptions& options
 /// cumsum(x * mask, dim), where `dim` refers to the broadcast shape.
 at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                          const MaskedCumsumOptions& options = {});
+
+/// A cumsum that restarts wherever `starts` is true. The two broadcast.
+at::Tensor segmented_cumsum(const at::Tensor& x, const at::Tensor& starts, int64_t dim,
+                            const CumsumOptions& options = {});
+
+/// h[t] = a[t] * h[t - 1] + b[t] along `dim` of the broadcast shape, from `initial` or 0.
+at::Tensor recurrence(const at::Tensor& a, const at::Tensor& b, int64_t dim,
+                      const std::optional<at::Tensor>& initial = std::nullopt,
+                      bool reverse = false);
+
+/// cumprod(x, dim)
+at::Tensor cumprod(const at::Tensor& x, int64_t dim, const CumprodOptions& options = {});
+
+/// logcumsumexp(x, dim)
+at::Tensor logcumsumexp(const at::Tensor& x, int64_t dim, bool reverse = false);
 
 /// x * sigmoid(beta * x)
 at::Tensor swish(const at::Tensor& x, double beta = 1.0);

@@ -42,7 +42,7 @@ def masked_cumsum(
 def _cumsum_shard(
     ranks: Ranks, x: Tensor, dim: int, dtype: torch.dtype | None = None, **options: bool
 ) -> Tensor:
-    dtype = dtype or _sum_dtype(x.dtype)
+    dtype = dtype or sum_dtype(x.dtype)
     return _wide_sums(ranks, x.to(dtype), dim, **options).to(dtype)
 
 
@@ -57,9 +57,9 @@ def _masked_cumsum_shard(
     **options: bool,
 ) -> Tensor:
     product = x.dtype if drop_masked else torch.result_type(x, mask)
-    dtype = dtype or _sum_dtype(product)
+    dtype = dtype or sum_dtype(product)
     if dtype == product == x.dtype:  # The kernels then round the sums alone.
-        terms = _masked(x.to(_wide_dtype(x)), mask, drop_masked)
+        terms = _masked(x.to(wide_dtype(x)), mask, drop_masked)
     else:
         terms = _masked(x, mask, drop_masked).to(dtype)
     return _wide_sums(ranks, terms, dim, **options).to(dtype)
@@ -75,7 +75,7 @@ def _cumsum_then_mask_shard(
     drop_masked: bool = False,
     **options: bool,
 ) -> Tensor:
-    terms = x.to(dtype or _sum_dtype(x.dtype))
+    terms = x.to(dtype or sum_dtype(x.dtype))
     sums = _masked(_wide_sums(ranks, terms, dim, **options), mask, drop_masked)
     return sums.to(terms.dtype if drop_masked else torch.result_type(terms, mask))
 
@@ -84,7 +84,7 @@ def _wide_sums(
     ranks: Ranks, terms: Tensor, dim: int, reverse: bool = False, exclusive: bool = False
 ) -> Tensor:
     """This rank's part of the sums, not yet rounded to the dtype of `terms`."""
-    sums = cumsum(terms, dim, _wide_dtype(terms), reverse, exclusive)
+    sums = cumsum(terms, dim, wide_dtype(terms), reverse, exclusive)
     end = (*[slice(None)] * dim, slice(1) if reverse else slice(-1, None))
     last = sums[end] + terms[end] if exclusive else sums[end]
     total = last.sum(dim, keepdim=True)  # An empty shard has no last element, and this gives 0.
@@ -95,12 +95,12 @@ def _masked(x: Tensor, mask: Tensor, drop_masked: bool) -> Tensor:
     return x.masked_fill(mask == 0, 0) if drop_masked else x * mask
 
 
-def _sum_dtype(dtype: torch.dtype) -> torch.dtype:
+def sum_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype.is_floating_point or dtype.is_complex else torch.int64
 
 
-def _wide_dtype(x: Tensor) -> torch.dtype:
+def wide_dtype(x: Tensor) -> torch.dtype:
     """What the kernels of x's device add in. Integers that wrap later wrap to the same values."""
-    if _sum_dtype(x.dtype) == torch.int64:
+    if sum_dtype(x.dtype) == torch.int64:
         return torch.int64
     return torch.promote_types(x.dtype, torch.float64 if x.is_cpu else torch.float32)

@@ -21,6 +21,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from ._sharding import Labels, broadcast_labels
 
@@ -28,7 +29,7 @@ if torch.distributed.is_available():
     from torch.distributed import distributed_c10d as c10d
     from torch.distributed.tensor import DeviceMesh, DTensor, Placement, Replicate, Shard
 
-ShardScan = TypeVar("ShardScan", bound=Callable[..., Tensor])
+ShardScan = TypeVar("ShardScan", bound=Callable[..., Any])
 
 
 @dataclass
@@ -74,8 +75,8 @@ _own_row.register_fake(lambda rows, group_names: rows.new_empty(rows.shape[1:]))
 def scans_shards(name: str) -> Callable[[ShardScan], ShardScan]:
     """Makes the decorated function compute one rank's part of this operator's result.
 
-    It gets the `Ranks`, and then the operator's arguments with shards in place of the tensors.
-    Those must broadcast to the result's shape, and be followed by the dim.
+    It gets the `Ranks`, and then the operator's arguments by name, with shards in place of the
+    tensors. Those must broadcast to the result's shape, but for `initial`, which lacks `dim`.
     """
 
     def decorate(scan: ShardScan) -> ShardScan:
@@ -89,30 +90,53 @@ def scans_shards(name: str) -> Callable[[ShardScan], ShardScan]:
 
 @torch.no_grad()
 def _run(
-    scan: Callable[..., Tensor],
+    scan: Callable[..., Any],
     operator: torch._ops.OpOverload,
     args: Sequence[Any],
     options: dict[str, Any],
-) -> DTensor:
-    *tensors, dim = args
-    mesh = next(x.device_mesh for x in tensors if isinstance(x, DTensor))
-    inputs = [_on_mesh(x, mesh, operator) for x in tensors]
-    shape = torch.broadcast_shapes(*(x.shape for x in inputs))
-    labels = [broadcast_labels(x.shape, shape) for x in inputs]
-    scanned = torch._prims_common.canonicalize_dim(len(shape), dim)
+) -> Any:
+    given = dict(zip((x.name for x in operator._schema.arguments), args, strict=False)) | options
+    mesh = next(x.device_mesh for x in given.values() if isinstance(x, DTensor))
+    inputs = {k: _on_mesh(x, mesh, operator) for k, x in given.items() if isinstance(x, Tensor)}
+    shape = torch.broadcast_shapes(*(x.shape for k, x in inputs.items() if k != "initial"))
+    scanned = torch._prims_common.canonicalize_dim(len(shape), given["dim"])
+    labels = {k: _labels(k, x.shape, shape, scanned) for k, x in inputs.items()}
 
-    splits = [_result_split(inputs, labels, scanned, mesh_dim) for mesh_dim in range(mesh.ndim)]
-    shards = [_shard(x, own, splits) for x, own in zip(inputs, labels, strict=True)]
+    splits = [
+        _result_split([*inputs.values()], [*labels.values()], scanned, mesh_dim)
+        for mesh_dim in range(mesh.ndim)
+    ]
+    shards = {k: _shard(x, labels[k], splits) for k, x in inputs.items()}
     ranks = Ranks(mesh, [i for i, split in enumerate(splits) if split == scanned])
     if mesh.get_coordinate() is None:  # This rank holds no part, and needs only the dtype.
-        empty = [shard.new_empty([1] * x.dim()) for x, shard in zip(inputs, shards, strict=True)]
-        result = operator(*empty, dim, **options)
+        empty = {k: shards[k].new_empty([1] * x.dim()) for k, x in inputs.items()}
+        results = operator(**given | empty)
     elif ranks.mesh_dims:
-        result = scan(ranks, *shards, scanned, **options).contiguous()
+        results = scan(ranks, **given | shards | {"dim": scanned})
     else:
-        result = operator(*shards, dim, **options)
+        results = operator(**given | shards)
     strides = torch._prims_common.make_contiguous_strides_for(shape)
-    return DTensor.from_local(result, mesh, _placements(splits), shape=shape, stride=strides)
+
+    def joined(result: Tensor) -> DTensor:
+        placements = _placements(splits)
+        return DTensor.from_local(
+            result.contiguous(), mesh, placements, shape=shape, stride=strides
+        )
+
+    return tree_map_only(Tensor, joined, results)
+
+
+def _labels(name: str, own: torch.Size, shape: torch.Size, scanned: int) -> Labels:
+    if name != "initial":
+        return broadcast_labels(own, shape)
+    dims = [dim for dim in range(len(shape)) if dim != scanned]
+    across = torch.Size(shape[dim] for dim in dims)
+    if torch.broadcast_shapes(own, across) != across:
+        raise RuntimeError(
+            f"hotops::recurrence: initial has shape {list(own)}, which does not broadcast to "
+            f"{list(across)}, the shape of the result without dim {scanned}"
+        )
+    return [dims[d] if isinstance(d, int) else None for d in broadcast_labels(own, across)]
 
 
 def _on_mesh(x: Tensor, mesh: DeviceMesh, operator: torch._ops.OpOverload) -> DTensor:

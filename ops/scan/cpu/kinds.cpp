@@ -1,0 +1,15 @@
+#include "ops/scan/cpu/kinds.h"
+
+#include "ops/scan/cpu/engine.h"
+
+namespace hotops::ops::scan::cpu {
+
+void scan(Kind kind, const Problem& problem) {
+  scan(kind, problem, HOTOPS_FOR_ISA(ops::cpu::chosen_isa(), stages_for));
+}
+
+void scan(Kind kind, const Problem& problem, ChooseStages* choose) {
+  run_scan(problem, choose(kind, problem));
+}
+
+}  // namespace hotops::ops::scan::cpu

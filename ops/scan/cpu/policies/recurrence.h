@@ -1,0 +1,150 @@
+// The policies of h = a * h + b, of its gradients, and of the cumulative product.
+//
+// A running value is always the true state of its line, in double. Gates are multiplied with one
+// another only within a pack, and only where that is as safe as a loop.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "ops/scan/cpu/policy.h"
+#include "ops/scan/cpu/widening.h"
+
+namespace hotops::ops::scan::cpu::HOTOPS_ISA {
+
+/// Whether each factor is 0, or at most `largest` and too large for a pack of them to underflow.
+inline bool all_within(Vec<double> factors, double largest) {
+  constexpr double kSmallest = 0x1p-127;
+  static_assert(kPackValues <= 8);
+  const Vec<double> size = magnitude(factors);
+  return all_of((size == 0 ? splat(1.0) : size) >= kSmallest && size <= largest);
+}
+
+template <class Number>
+struct Multiply {
+  using Value = Number;
+  using Pack = Vec<Number>;
+  static Pack identity() { return splat(Number{1}); }
+  static Pack combine(Pack earlier, Pack later) { return earlier * later; }
+  static bool may_regroup(Pack pack)
+    requires std::is_floating_point_v<Number>
+  {
+    return all_within(pack, 0x1p127);
+  }
+};
+
+/// A value is the map h -> first * h + second.
+template <class Number>
+struct Compose {
+  using Value = Pair<Number>;
+  using Pack = Pair<Vec<Number>>;
+  static Pack identity() { return {splat(Number{1}), Vec<Number>{}}; }
+  static Pack combine(Pack earlier, Pack later) {
+    if constexpr (std::is_floating_point_v<Number>) {
+      return {later.first * earlier.first, multiply_add(later.first, earlier.second, later.second)};
+    } else {
+      return {later.first * earlier.first, later.first * earlier.second + later.second};
+    }
+  }
+  /// Gates over 1 would magnify the rounding of terms that a loop may cancel exactly.
+  static bool may_regroup(Pack pack)
+    requires std::is_floating_point_v<Number>
+  {
+    return all_within(pack.first, 1);
+  }
+};
+
+template <class T>
+struct Product {
+  using Op = Multiply<Accumulator<T>>;
+  static constexpr int kOperands = 1;
+  static constexpr int kResults = 1;
+  static constexpr OperandSet kLifted = 0b1;
+  static constexpr OperandSet kProjected = 0;
+  static constexpr bool kExclusive = false;
+
+  [[gnu::flatten]] static void lift(const Operands& in, int64_t size, void* values) {
+    const auto same = [](auto x) { return x; };
+    lift_packs<T>(size, static_cast<Accumulator<T>*>(values), same, as<T>(in[0]));
+  }
+  [[gnu::flatten]] static void project(const void* values, const Operands&, int64_t size,
+                                       const Results& out) {
+    project_packs<T>(size, out[0], [](auto y) { return y; }, as<Accumulator<T>>(values));
+  }
+};
+
+template <class T>
+struct Recurrence {
+  using Op = Compose<Accumulator<T>>;
+  using Map = typename Op::Value;
+  using Maps = typename Op::Pack;
+  static constexpr int kOperands = 2;
+  static constexpr int kResults = 1;
+  static constexpr OperandSet kLifted = 0b11;
+  static constexpr OperandSet kProjected = 0;
+  static constexpr bool kExclusive = false;
+
+  [[gnu::flatten]] static void start(const void* initial, int64_t size, void* values) {
+    const auto constant = [](auto h) { return Maps{decltype(h){}, h}; };
+    lift_packs<T>(size, static_cast<Map*>(values), constant, as<T>(initial));
+  }
+  [[gnu::flatten]] static void lift(const Operands& in, int64_t size, void* values) {
+    const auto map = [](auto b, auto a) { return Maps{a, b}; };
+    lift_packs<T>(size, static_cast<Map*>(values), map, as<T>(in[0]), as<T>(in[1]));
+  }
+  [[gnu::flatten]] static void project(const void* values, const Operands&, int64_t size,
+                                       const Results& out) {
+    project_packs<T>(size, out[0], [](Maps maps) { return maps.second; }, as<Map>(values));
+  }
+};
+
+/// The gradient of b[t] is grad[t] plus what step t + 1 hands back, which is a[t + 1] times the
+/// gradient of b[t + 1]. That of a[t] is the same times h[t - 1].
+template <class T>
+struct GradientSteps {
+  using Op = Compose<double>;
+  using Map = Op::Value;
+  using Maps = Op::Pack;
+  using Lanes = Vec<double>;
+  static constexpr OperandSet kLifted = 0b011;
+  static constexpr bool kExclusive = true;
+
+  [[gnu::flatten]] static void lift(const Operands& in, int64_t size, void* values) {
+    const auto map = [](Lanes grad, Lanes a) { return Maps{a, a * grad}; };
+    lift_packs<T>(size, static_cast<Map*>(values), map, as<T>(in[0]), as<T>(in[1]));
+  }
+  static void start(const void*, int64_t size, void* values) {
+    for (int64_t i = 0; i < size; ++i) static_cast<Map*>(values)[i] = {0, 0};
+  }
+  [[gnu::flatten, gnu::noinline]] static void of_b(const void* values, const Operands& in,
+                                                   int64_t size, void* result) {
+    const auto gradient = [](Maps maps, Lanes grad) { return grad + maps.second; };
+    project_packs<T>(size, result, gradient, as<Map>(values), as<T>(in[0]));
+  }
+  [[gnu::flatten, gnu::noinline]] static void of_a(const void* values, const Operands& in,
+                                                   int64_t size, void* result) {
+    const auto gradient = [](Maps maps, Lanes grad, Lanes h) {
+      // A gate that multiplies 0 has no effect, even if the later gates' product overflows.
+      const Lanes sum = grad + maps.second;
+      return h == 0 && magnitude(sum) == std::numeric_limits<double>::infinity() ? h : sum * h;
+    };
+    project_packs<T>(size, result, gradient, as<Map>(values), as<T>(in[0]), as<T>(in[2]));
+  }
+};
+
+template <class T, bool kOfA, bool kOfB>
+struct RecurrenceGradients : GradientSteps<T> {
+  static constexpr int kOperands = kOfA ? 3 : 2;
+  static constexpr int kResults = kOfA && kOfB ? 2 : 1;
+  static constexpr OperandSet kProjected = kOfA ? 0b101 : 0b001;
+  static constexpr int kAhead = kOfA ? 2 : -1;
+
+  static void project(const void* values, const Operands& in, int64_t size, const Results& out) {
+    // In this order, since grad may be the first result.
+    if constexpr (kOfB) GradientSteps<T>::of_b(values, in, size, out[kResults - 1]);
+    if constexpr (kOfA) GradientSteps<T>::of_a(values, in, size, out[0]);
+  }
+};
+
+}  // namespace hotops::ops::scan::cpu::HOTOPS_ISA

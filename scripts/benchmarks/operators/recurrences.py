@@ -1,0 +1,120 @@
+"""recurrence, segmented_cumsum, cumprod and logcumsumexp on the CPU, and a sweep of all scans.
+
+Stock has no call for the first two. Their peer "a * b" reads and writes as much as they do, and
+their "stock" is the faster of a loop and the operator's own stock route.
+"""
+
+import functools
+import math
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import measure
+from ..measure import Call, Row, Table
+
+ops = torch.ops.hotops
+
+SHAPES = [((8, 1536, 1024), 2), ((8, 1024, 1536), 1), ((1, 65536, 256), 1), ((4, 2**22), 1)]
+LONGEST_LOOP = 4096
+NAMES = ("recurrence", "segmented_cumsum", "cumprod", "logcumsumexp", "cumsum", "masked_cumsum")
+
+
+def _on_stock(name: str, *args: Any) -> Tensor:
+    return getattr(ops, name).default._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args)
+
+
+def _loop(a: Tensor, b: Tensor, dim: int) -> Tensor:
+    states = [b.new_zeros(())]
+    for gate, term in zip(a.unbind(dim), b.unbind(dim), strict=True):
+        states.append(gate * states[-1] + term)
+    return torch.stack(states[1:], dim)
+
+
+def _inputs(name: str, make: Callable[[], Tensor]) -> list[Tensor]:
+    """`make` gives uniform numbers. The products stay near 1, far from underflow."""
+    if name == "recurrence":
+        return [make(), make()]
+    if name in ("segmented_cumsum", "masked_cumsum"):
+        return [make(), make() < (0.01 if name == "segmented_cumsum" else 0.5)]
+    x = make()
+    return [x.sub_(0.5).div_(1024).add_(1) if name == "cumprod" else x]
+
+
+def _row(
+    name: str, label: str, inputs: list[Tensor], dim: int, peers: dict[str, Call] | None = None
+) -> Row:
+    case, ours = f"{name} {label}", functools.partial(getattr(ops, name), *inputs, dim)
+    wide = [x.double() if x.is_floating_point() else x for x in inputs]
+    error = measure.checked_error(case, ours(), _on_stock(name, *wide, dim))
+    del wide
+    calls = {"ours": ours, "stock": functools.partial(_on_stock, name, *inputs, dim)}
+    if name == "recurrence" and inputs[1].size(dim) <= LONGEST_LOOP:
+        a, b = torch.broadcast_tensors(*inputs)
+        calls["loop"] = lambda: _loop(a, b, dim)
+    ms = measure.time_calls(calls | (peers or {}), "cpu")
+    ms["stock"] = min(ms["stock"], ms.pop("loop", math.inf))
+    return Row(case, measure.routes_of(ours), error, ms)
+
+
+def _label(x: Tensor, dim: int) -> str:
+    return f"{measure.shape_text(x.shape, x.dtype)} dim {dim}"
+
+
+def _backward(label: str, a: Tensor, b: Tensor, dim: int) -> Row:
+    h, grad = ops.recurrence(a, b, dim), torch.rand_like(b)
+    ours = functools.partial(ops._recurrence_backward, grad, a, h, None, dim, False, True)
+    wide = grad.double(), a.double(), h.double()
+    exact = _on_stock("_recurrence_backward", *wide, None, dim, False, True)[0]
+    error = measure.checked_error(label, ours()[0], exact)
+    ms = measure.time_calls({"ours": ours, "a * b": lambda: a * b}, "cpu")
+    return Row(f"recurrence {label} backward", measure.routes_of(ours), error, ms)
+
+
+def large(name: str) -> Iterator[Row]:
+    for shape, dim in SHAPES:
+        inputs = _inputs(name, functools.partial(torch.rand, shape))
+        label = _label(inputs[0], dim)
+        peers: dict[str, Call] = {}
+        if len(inputs) == 2:
+            peers["a * b"] = functools.partial(torch.mul, *inputs)
+        yield _row(name, label, inputs, dim, peers)
+        if name == "recurrence":
+            yield _backward(label, inputs[0], inputs[1], dim)
+
+
+def _random_row(name: str, rng: random.Random) -> Row:
+    elements = 2 ** rng.uniform(14, 22)
+    short = [rng.randint(2, 4)] if rng.random() < 0.25 else []
+    cuts = sorted(rng.random() for _ in range(rng.randint(0, 2 - len(short))))
+    shares = [high - low for low, high in zip([0, *cuts], [*cuts, 1], strict=True)]
+    sizes = [math.ceil((elements / math.prod(short)) ** share) for share in shares] + short
+    dim = len(sizes) - 1 if short else rng.randrange(len(sizes))
+    dtype = rng.choice([torch.float32, torch.float32, torch.bfloat16, torch.float64])
+    is_transposed = len(sizes) > 1 and rng.random() < 0.3
+
+    def make() -> Tensor:
+        if not is_transposed:
+            return torch.rand(sizes, dtype=dtype)
+        return torch.rand([*sizes[:-2], sizes[-1], sizes[-2]], dtype=dtype).mT
+
+    inputs = _inputs(name, make)
+    return _row(name, _label(inputs[0], dim) + " transposed" * is_transposed, inputs, dim)
+
+
+def sweep() -> Iterator[Row]:
+    rng = random.Random(0)
+    for name in NAMES * 20:
+        yield _random_row(name, rng)
+
+
+TABLES = [
+    *(
+        Table(f"cpu-{name}", lambda _, name=name: large(name), needs_gpu=False)
+        for name in NAMES[:4]
+    ),
+    Table("cpu-scans-sweep", lambda _: sweep(), needs_gpu=False),
+]
