@@ -323,6 +323,65 @@ CUMSUM = {
 }
 
 
+def looped(a, b, step=lambda a, h, b: a * h + b, places=range(SIZE)):
+    """The states, and their stack."""
+    states = [b[..., 0].cos()]
+    for t in places:
+        states.append(step(a[..., t], states[-1], b[..., t]))
+    return states, torch.stack(states[1:], 1)
+
+
+def with_one_gate(cos, sin):
+    gate, h, states = cos.mean(1), sin.sum(1), []
+    for t in range(SIZE):
+        h = sin[:, t] + h * gate
+        states.append(h)
+    return torch.stack(states).mul_(2)
+
+
+def with_a_state(a, b, index):
+    states, stacked = looped(a, b)
+    return stacked, states[index]
+
+
+def terms_overwritten(cos, sin):
+    terms = sin * 2
+
+    def step(a, h, b):
+        h = a * h + b
+        terms.mul_(0.5)
+        return h
+
+    return looped(cos, terms, step)[1]
+
+
+def loop(function):
+    return Case(function, runs="recurrence", gone="stack cat")
+
+
+def no_loop(function):
+    return Case(function, never="recurrence")
+
+
+SCAN = {
+    "cumprod": Case(lambda x: x.cumprod(1), runs="cumprod", gone="cumprod"),
+    "logcumsumexp": Case(lambda x: x.logcumsumexp(-2), runs="logcumsumexp", gone="logcumsumexp"),
+    "flipped cumprod": Case(lambda x: x.flip(1).cumprod(1).flip(1), runs="cumprod", gone="flip"),
+    "flipped logcumsumexp": Case(
+        lambda x: x.flip(2).logcumsumexp(2).flip(2), runs="logcumsumexp", gone="flip"
+    ),
+    "flips of another dim": Case(lambda x: x.flip(2).cumprod(1).flip(2), stays="flip"),
+    "flipped result overwritten": Case(lambda x: x.flip(1).cumprod(1).flip(1).mul_(2)),
+    "loop with its last state": loop(lambda cos, sin: with_a_state(cos, sin, -1)),
+    "loop with one gate": loop(with_one_gate),
+    "loop with another state": no_loop(lambda cos, sin: with_a_state(cos, sin, 3)),
+    "loop that repeats": no_loop(lambda cos, sin: looped(cos, sin, places=[0, 1] * 4)[1]),
+    "loop whose terms are overwritten": Case(
+        terms_overwritten, never="recurrence", has_gradients=False
+    ),
+}
+
+
 def gelu_tanh(x):
     return 0.5 * x * (1.0 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x.pow(3.0))))
 
@@ -425,6 +484,7 @@ CASES = {
         "swish": SWISH,
         "swiglu": SWIGLU,
         "cumsum": CUMSUM,
+        "scan": SCAN,
         "linear": LINEAR,
         "norm": NORM,
     }.items()

@@ -83,7 +83,7 @@ def test_compile(name, device, monkeypatch):
     fast = torch.compile(model, backend="hotops", fullgraph=True)
     every, own = check_results(case, model, fast, case.inputs(device, *EXAMPLE))
     assert not every[f"hotops::{case.never}"]
-    if name.startswith(("attention", "cumsum", "linear")) or case.runs == "gated_linear":
+    if name.startswith(("attention", "cumsum", "scan", "linear")) or case.runs == "gated_linear":
         assert not case.runs or every[f"hotops::{case.runs}"], every
         assert not any(own[f"aten::{name}"] for name in case.gone.split()), +own
     else:  # Element-wise work is Inductor's.

@@ -90,7 +90,10 @@ class ProgramWriter {
 
   std::string define(const std::string& expression) {
     std::string name = "t" + std::to_string(count_++);
-    line(name + " = " + expression);
+    size_t start = 0;
+    for (size_t end; (end = expression.find('\n', start)) != std::string::npos; start = end + 1)
+      line(expression.substr(start, end - start));
+    line(name + " = " + expression.substr(start));
     variables_.push_back(name);
     return name;
   }

@@ -17,7 +17,7 @@ using Choices = std::vector<std::string>;
 
 /// An expression, as the choices for each of its steps. In a step, P stands for the one before, X
 /// for the chain's operand, V for any variable and C for any constant, however extreme. Every value
-/// is 4 x 4, and the names of `forward_source` can be used.
+/// is 4 x 4, and the names of `forward_source` can be used. Lines of statements may come before it.
 using Chain = std::vector<Choices>;
 
 /// Each pass's test file defines one of these, with chains that between them reach all its rules.

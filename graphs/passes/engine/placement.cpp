@@ -81,9 +81,18 @@ bool reorders_draws(const Match& match, const Node* place) {
   });
 }
 
+/// Whether a matched loop's body computes the same at the place, which lies after the loop.
+bool can_move_body(const Match& match, Node* loop, const Node* place) {
+  std::vector<Node*> moving = nodes_in(*loop->blocks()[0]);
+  moving.push_back(loop);
+  return std::ranges::all_of(
+      moving, [&](const Node* node) { return match.memory->can_move(node, place, moving); });
+}
+
 /// Whether `node` can run at the place. A layer reads its weights just before it uses them, so
 /// those reads may have to move too.
 bool bring(const Match& match, Node* node, Placement& placement) {
+  if (node->kind() == prim::Loop) return can_move_body(match, node, placement.place);
   if (!match.memory->can_move(node, placement.place, match.nodes)) return false;
   for (Value* input : node->inputs()) {
     Node* source = input->node();

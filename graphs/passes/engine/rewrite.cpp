@@ -150,10 +150,17 @@ class Rewriter {
   /// The last goes first, so that none is still in use.
   void destroy(const std::vector<Node*>& matched) {
     for (std::vector<Node*> nodes = in_order(matched); !nodes.empty(); nodes.pop_back()) {
-      memory_.remove(nodes.back());
-      destroyed_.insert(nodes.back());
+      forget(nodes.back());
       nodes.back()->destroy();
     }
+  }
+
+  void forget(Node* node) {
+    for (Block* body : node->blocks()) {
+      for (Node* nested : body->nodes()) forget(nested);
+    }
+    memory_.remove(node);
+    destroyed_.insert(node);
   }
 
   Graph& graph_;

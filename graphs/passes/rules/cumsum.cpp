@@ -1,5 +1,6 @@
 // cumsum becomes ours, and takes in the mask before it and the flips around it.
 #include "graphs/passes/engine/pass.h"
+#include "graphs/passes/rules/scan/flips.h"
 
 namespace hotops::graphs::passes::cumsum {
 namespace {
@@ -36,27 +37,6 @@ Value* build_dropping_scan(const Match& match) {
   return insert_masked_scan(match, x, keep, /*drop_masked=*/true);
 }
 
-/// Matches a list that holds the scan's dim alone.
-bool is_scanned_dim(Value* list, Match& match) {
-  if (!match.memory->is_unchanging(list)) return false;
-  const std::optional<int64_t> dim = torch::jit::constant_as<int64_t>(match["dim"]);
-  if (const std::optional<c10::IValue> dims = torch::jit::toIValue(list)) {
-    return dim && dims->toIntVector() == std::vector{*dim};
-  }
-  const Node* node = list->node();
-  return node->kind() == prim::ListConstruct && node->inputs().size() == 1 &&
-         (node->input() == match["dim"] ||
-          (dim && torch::jit::constant_as<int64_t>(node->input()) == dim));
-}
-
-Pattern flipped_scan() {
-  const Pattern scan = scan_of(op(aten::flip, {tensor("x"), named("dims", any())}));
-  return [pattern = op(aten::flip, {scan, is_scanned_dim})](Value* value, Match& match) {
-    return pattern(value, match) && is_scanned_dim(match["dims"], match) &&
-           constant(false)(match["reverse"], match);
-  };
-}
-
 std::vector<Rule> rules() {
   const Pattern x = tensor("x");
   const Pattern zero = either(
@@ -70,7 +50,7 @@ std::vector<Rule> rules() {
          return match.graph().insert(ours("cumsum"), {match["x"], match["dim"]},
                                      {{"dtype", match["dtype"]}});
        }},
-      {"flips around a cumsum", flipped_scan(),
+      {"flips around a cumsum", scan::between_flips(scan_of, x),
        [](const Match& match) {
          return match.graph().insert(
              ours("cumsum"), {match["x"], match["dim"]},

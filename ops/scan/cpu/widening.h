@@ -38,7 +38,7 @@ Vec<Accumulator<T>> widen(Vec<Compute<T>> narrow) {
 template <class T>
 Vec<Compute<T>> narrow(Vec<Accumulator<T>> low, Vec<Accumulator<T>> high) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return convert<Compute<T>>(__builtin_shufflevector(low, high, kLane...));
+    return __builtin_shufflevector(convert<Compute<T>>(low), convert<Compute<T>>(high), kLane...);
   }(std::make_integer_sequence<int, 2 * kPackValues>{});
 }
 

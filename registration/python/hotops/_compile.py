@@ -15,7 +15,7 @@ def optimize(
     """A program like this one that calls the hotops operators. The two share their weights.
 
     `only` and `skip` choose among the passes: "attention", "rotary", "swish", "swiglu", "cumsum",
-    "linear" and "norm".
+    "scan", "linear" and "norm".
     """
     from ._fx import rewrite_program
 

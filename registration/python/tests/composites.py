@@ -159,6 +159,20 @@ def _stepwise(function, query, key, value, bias):
     return function(query, key, value, steps, [bias, later], [2.0, -math.inf], [-1])
 
 
+def stepwise_recurrence(a, b, initial, length, a_dim, b_dim, dim, step="a * h + b"):
+    states = [initial]
+    for t in range(length):
+        gate, h, term = a if a_dim is None else a.select(a_dim, t), states[-1], b.select(b_dim, t)
+        product = gate * h if "a * h" in step else h * gate
+        states.append(product + term if step.endswith("b") else term + product)
+    return torch.stack(states[1:], dim), states[-1]
+
+
+def _loop(function, x, w, b):
+    states, last = function(x, w, b[:8], 3, 1, 0, -2)
+    return states + last[:, None]
+
+
 def _attention_layer(function, x, w, b):
     return function(x, x, x, 8, 2, w, b, w[:8], b[:8], None, False)[0]
 
@@ -208,6 +222,7 @@ COMPOSITES = [
     _in_parts(linear_add, lambda f, x, w, b: f(x, w[:8], b[:8], x)),
     _in_parts(gated_linear, lambda f, x, w, b: f(x, w[:12], b[:12], w[12:], None)),
     _in_parts(linears, _linears),
+    _in_parts(stepwise_recurrence, _loop),
     _in_parts(stepwise_rms_norm, lambda f, x, w, b: f(x + w[0], "rsqrt restore rmul", b[:8], 1e-6)),
     _in_parts(residual_norm, _residual_norm),
 ]

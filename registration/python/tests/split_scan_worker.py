@@ -179,7 +179,62 @@ def check_other_inputs(line, square):
         hotops.masked_cumsum(shards, split(x, square, 0, 1), 1)
 
 
+def check_close(scan, inputs, mesh, dims, lines):
+    """The result and all gradients. `dims` has the splits of each input, and last the result's."""
+    leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    pairs = zip(leaves, dims, strict=False)
+    shards = [split(x, mesh, *own).requires_grad_(x.requires_grad) for x, own in pairs]
+    expected = scan(*leaves)
+    with Traffic() as traffic:
+        actual = scan(*shards)
+    assert actual.placements == split(expected, mesh, *dims[-1]).placements
+    assert traffic.sent[0][1] <= 2 * lines and len(traffic.sent) <= mesh.ndim, traffic.sent
+    assert_close(actual.full_tensor(), expected, equal_nan=True)
+    if expected.requires_grad:
+        grad = integers(*expected.shape, dtype=expected.dtype)
+        expected.backward(grad)
+        actual.backward(split(grad, mesh, *dims[-1]))
+        for shard, leaf in zip(shards, leaves, strict=True):
+            assert leaf.grad is None or torch.allclose(
+                shard.grad.full_tensor(), leaf.grad, 1e-4, 1e-5
+            )
+
+
+def check_the_other_scans(mesh, length, reverse):
+    along, whole = [1] * mesh.ndim, [None] * mesh.ndim
+    a, b, initial = torch.randn(2, length), torch.randn(2, length), torch.randn(2)
+    masked = b.masked_fill(a > 0.5, -INF)
+
+    def recurrence(a, b, initial=None):
+        return hotops.recurrence(a, b, 1, initial, reverse)
+
+    for scan, inputs, dims in [
+        (recurrence, [a, b, initial], [along, along, whole, along]),
+        (recurrence, [initial[:, None], b], [whole, along]),
+        (recurrence, [(a * 3).long(), (b * 3).int()], [along, along]),
+        (lambda x: hotops.cumprod(x, 1, None, reverse), [a * (b < 1)], [along]),
+        (lambda x: hotops.logcumsumexp(x, 1, reverse), [masked], [along]),
+        (lambda x, s: hotops.segmented_cumsum(x, s, 1, None, reverse), [a, b > 0.5], [along] * 2),
+        (
+            lambda x, s: hotops.segmented_cumsum(x, s, 1, None, reverse, True),
+            [a, b > 0],
+            [along] * 2,
+        ),
+    ]:
+        check_close(scan, inputs, mesh, dims, lines=2)
+
+
+def check_that_a_shards_product_may_overflow(line):
+    x = torch.full((1, 40), 1e30)
+    x[0, 0] = 0
+    assert_same(hotops.cumprod(split(x, line, 1), 1), torch.zeros_like(x), 1)
+    with pytest.raises(RuntimeError, match=r"initial has shape \[1, 1\]"):
+        hotops.recurrence(*[split(x, line, 1)] * 2, 1, split(x[:, :1], line, None))
+
+
 def check_square(square):
+    for length, reverse in [(5, False), (2, True)]:
+        check_the_other_scans(square, length, reverse)
     for length, options in itertools.product([7, 5, 2], DIRECTIONS):
         x, mask = integers(3, length).requires_grad_(), integers(length)
         rows = [2 - coordinate for coordinate in square.get_coordinate()]  # Of 3, split in two.
@@ -236,6 +291,9 @@ def main(rank, store):
         assert outside.to_local().numel() == 0
     else:
         check_uneven_and_empty_shards(line)
+        for length, reverse in itertools.product([7, 4], [False, True]):
+            check_the_other_scans(line, length, reverse)
+        check_that_a_shards_product_may_overflow(line)
         check_dtypes(line)
         check_that_16_bits_are_rounded_once(line)
         check_nan_and_infinity(line)

@@ -77,7 +77,7 @@ def test_changing_a_saved_input_in_place_is_an_error(operator):
     total = loss(operator.typical.ours(*inputs))
     for x in inputs:
         x.add_(1)
-    if operator.saved:
+    if any(x.shape in operator.saved for x in inputs):
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             total.backward()
     else:

@@ -7,7 +7,9 @@ import pytest
 DOCS = Path(__file__).parents[3] / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "compile.md", "export.md", "troubleshooting.md"])
+@pytest.mark.parametrize(
+    "page", ["python.md", "scans.md", "compile.md", "export.md", "troubleshooting.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
     assert examples

@@ -227,6 +227,14 @@ def test_an_initial_state_of_the_wrong_shape_is_named(device):
         ops.recurrence(x, x, -2, x[:, :1])
 
 
+def test_changing_the_starts_before_the_backward_pass_is_an_error():
+    starts = torch.zeros(3, dtype=torch.bool)
+    total = ops.segmented_cumsum(torch.ones(3, requires_grad=True), starts, 0).sum()
+    starts.fill_(True)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+
 def test_a_mapped_scalar_gate_does_not_widen_the_result():
     b = torch.ones(4, dtype=torch.float16)
     assert func.vmap(lambda a: ops.recurrence(a, b, 0))(torch.ones(3)).dtype == b.dtype

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from ..engine import Rule
-from . import attention, cumsum, linear, norm, rotary, swiglu, swish
+from . import attention, cumsum, linear, norm, rotary, scan, swiglu, swish
 
-PASSES = ("attention", "rotary", "swish", "swiglu", "cumsum", "linear", "norm")
+PASSES = ("attention", "rotary", "swish", "swiglu", "cumsum", "scan", "linear", "norm")
 
 # Each rule goes through the graph once. Where two want the same step, the one that saves more is
 # first: the product in `cumsum(swish(x) * mask)` is a mask and no gate, and half of a swiglu is no
@@ -16,6 +16,7 @@ _RULES = (
     *linear.PRODUCTS,
     *swish.RULES,
     *cumsum.RULES,
+    *scan.RULES,
     *swiglu.RULES,
     *linear.ACTIVATIONS,
     *norm.RULES,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..engine import Rule, WithInductor, matching
 from ..patterns import Pattern, argument, either, number, op, tensor
+from .scan import reversing
 
 ops = torch.ops.hotops
 
@@ -15,13 +16,6 @@ ops = torch.ops.hotops
 def _scan_of(x: Pattern, **fixed: bool) -> Pattern:
     options: dict[str, Any] = {name: argument(name) for name in ("dtype", "reverse", "exclusive")}
     return op("hotops.cumsum", x, argument("dim"), **options | fixed)
-
-
-def _reversed(x: Tensor, dim: int, inner: list[int], outer: list[int], **options: Any) -> Any:
-    rank = max(x.dim(), 1)
-    if any([other % rank for other in dims] != [dim % rank] for dims in (inner, outer)):
-        return None
-    return ops.cumsum(x, dim, reverse=True, **options)
 
 
 def _dropping(x: Tensor, keep: Any = None, drop: Any = None, **options: Any) -> Tensor:
@@ -46,7 +40,7 @@ def _rule(name: str, pattern: Pattern, build: Callable[..., Any], saves_more: bo
 
 RULES = [
     _rule("cumsum", op("cumsum", _x, argument("dim"), dtype=argument("dtype")), ops.cumsum),
-    _rule("flips around a cumsum", op("flip", _flipped, argument("outer")), _reversed),
+    _rule("flips around a cumsum", op("flip", _flipped, argument("outer")), reversing(ops.cumsum)),
     _rule("x * mask before a cumsum", _scan_of(op("mul", _x, tensor("mask"))), ops.masked_cumsum),
     _rule("masked_fill before a cumsum", _scan_of(_filled), _dropping, saves_more=True),
     _rule("where before a cumsum", _scan_of(_where), _dropping, saves_more=True),
