@@ -1,6 +1,6 @@
 hotops_sources(
   HOST recurrences.cpp route.cpp scan.cpp stock.cpp stock_recurrences.cpp
   PLANS cuda/plan.cpp
-  CPU cpu/cumsum.cpp cpu/engine.cpp cpu/kinds.cpp cpu/worker.cpp
+  CPU cpu/cumsum.cpp cpu/engine.cpp cpu/kinds.cpp cpu/transposed.cpp cpu/worker.cpp
   PER_ISA cpu/policies.cpp cpu/sum.cpp
   CUDA cuda/cumsum.cu)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 namespace hotops::ops::cpu {
 namespace {
@@ -10,11 +11,52 @@ namespace {
 // Below this many elements, starting a loop over a run costs more than the run.
 constexpr int64_t kShortRun = 16;
 
+// Every CPU has vectors of this size.
+constexpr int kSquareBytes = 16;
+
+// Takes lanes from the two vectors in turn, from the start of each one's first or second half.
+template <int kHalf, class V, int... kLane>
+V interleave(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr int kSide = sizeof...(kLane);
+  return __builtin_shufflevector(a, b, (kHalf * kSide / 2 + kLane / 2 + kLane % 2 * kSide)...);
+}
+
+// Transposes the square whose columns are one vector each. Interleaving each vector of the first
+// half with its fellow in the second, log2(side) times over, does that.
+template <class T, int... kLane>
+void transpose_square(const T* from, int64_t stride, T* to, int64_t pitch,
+                      std::integer_sequence<int, kLane...> lanes) {
+  constexpr int kSide = sizeof...(kLane);
+  using Vector [[gnu::vector_size(kSquareBytes)]] = T;
+  Vector lines[kSide];
+  (std::memcpy(&lines[kLane], from + kLane * stride, kSquareBytes), ...);
+#pragma GCC unroll 4
+  for (int round = 1; round < kSide; round *= 2) {
+    const Vector mixed[] = {
+        interleave<kLane % 2>(lines[kLane / 2], lines[kLane / 2 + kSide / 2], lanes)...};
+    ((lines[kLane] = mixed[kLane]), ...);
+  }
+  (std::memcpy(to + kLane * pitch, &lines[kLane], kSquareBytes), ...);
+}
+
 // Copies a strided matrix to a dense one.
 template <class T>
 void copy_matrix(const T* from, int64_t rows, int64_t row_stride, int64_t width, int64_t stride,
                  T* __restrict to) {
+  constexpr int64_t kSide = kSquareBytes / sizeof(T);
   const bool transposed = row_stride > 0 && row_stride < stride;
+  if (transposed && row_stride == 1 && rows >= kSide && width >= kSide) {
+    // The last square in each direction overlaps the one before.
+    for (int64_t left = 0; left < width; left += kSide) {
+      const int64_t column = std::min(left, width - kSide);
+      for (int64_t top = 0; top < rows; top += kSide) {
+        const int64_t row = std::min(top, rows - kSide);
+        transpose_square(from + column * stride + row, stride, to + row * width + column, width,
+                         std::make_integer_sequence<int, kSide>{});
+      }
+    }
+    return;
+  }
   if (rows > 1 && (width < kShortRun || transposed)) {
     for (int64_t column = 0; column < width; ++column, from += stride, ++to) {
 #pragma GCC unroll 4

@@ -1,6 +1,7 @@
 #include "ops/scan/cpu/kinds.h"
 
 #include "ops/scan/cpu/engine.h"
+#include "ops/scan/cpu/transposed.h"
 
 namespace hotops::ops::scan::cpu {
 
@@ -9,7 +10,7 @@ void scan(Kind kind, const Problem& problem) {
 }
 
 void scan(Kind kind, const Problem& problem, ChooseStages* choose) {
-  run_scan(problem, choose(kind, problem));
+  run_scan(untransposed(problem), choose(kind, problem));
 }
 
 }  // namespace hotops::ops::scan::cpu

@@ -41,6 +41,7 @@ class Sweeper {
  public:
   static auto choose(const Problem& problem) -> void (*)(const Sweep&) {
     if constexpr (kValues > 2) {
+      if (problem.inner == 1 && 2 * problem.length <= kValues) return within;
       if (problem.inner == 2) return along<2>;
     }
     return problem.inner == 1 ? along<1> : across;
@@ -91,6 +92,31 @@ class Sweeper {
       }
     }
     if (after_tile != nullptr) put(after_tile, 0, kWidth, carry);
+  }
+
+  /// For lines so short that a pack holds several. Each round makes one more value of each right.
+  [[gnu::flatten]] static void within(const Sweep& sweep) {
+    const auto [in, out, lines, rows, width, before_segment, before_tile, after_tile, upcoming,
+                pitch] = sweep;
+    const int64_t size = lines * rows;
+    const int64_t lines_in_pack = kValues / rows;
+    const auto is_first = places() % rows == 0;
+    for (int64_t line = 0; line < lines; line += lines_in_pack) {
+      const int64_t i = line * rows;
+      for (int k = 0; k < kArrays; ++k) upcoming[k].prefetch(place(i, size));
+      Pack starts = Op::identity();
+      for (int64_t n = 0; before_tile != nullptr && n < lines_in_pack; ++n) {
+        starts = select(places() == n * rows, get(before_tile, line + n - n * rows, lines), starts);
+      }
+      const Pack values = get(in, i, size);
+      Pack before = starts;
+      Pack running = Op::combine(starts, values);
+      for (int64_t round = 1; round < rows; ++round) {
+        before = select(is_first, starts, delay<1>(running, running));
+        running = Op::combine(before, values);
+      }
+      put(out, i, size, kExclusive ? before : running);
+    }
   }
 
   /// The running values of a pack that starts `left` values before its line ends. Moves the carry

@@ -122,10 +122,27 @@ Operands Worker::read(OperandSet which, int64_t index, int64_t count) {
   return operands;
 }
 
+// Several whole (length, inner) arrays move at once, and then each gets its last row.
+const void* Worker::read_arrays_ahead(int64_t index, int64_t count) {
+  const int64_t inner = problem_.inner;
+  const int64_t size = size_of(problem_.result_dtype);
+  const int64_t row_bytes = inner * size;
+  const int64_t arrays = count / (problem_.length * inner);
+  std::memcpy(ahead_ + (problem_.reverse ? row_bytes : 0),
+              readers_[stages_.ahead].read(problem_.reverse ? index : index + inner, count - inner),
+              (count - inner) * size);
+  const auto* from = static_cast<const std::byte*>(initial_.read(line_of(index), arrays * inner));
+  std::byte* last = ahead_ + place(problem_.length - 1, 1, problem_.length) * row_bytes;
+  for (int64_t array = 0; array < arrays; ++array)
+    std::memcpy(last + array * problem_.length * row_bytes, from + array * row_bytes, row_bytes);
+  return ahead_;
+}
+
 // Copies in pieces, each of which is all within the last row of its lines or all outside it.
 const void* Worker::read_ahead(int64_t index, int64_t count) {
   const int64_t inner = problem_.inner;
   const int64_t array = problem_.length * inner;
+  if (count > array) return read_arrays_ahead(index, count);
   const int64_t boundary = problem_.reverse ? inner : array - inner;
   const int64_t size = size_of(problem_.result_dtype);
   assert(size == size_of(problem_.operands[stages_.ahead].dtype));

@@ -59,6 +59,7 @@ class Worker {
   void run_tile(int64_t start, int64_t next, Sweep sweep, bool write);
   Operands read(OperandSet which, int64_t index, int64_t count);
   const void* read_ahead(int64_t index, int64_t count);
+  const void* read_arrays_ahead(int64_t index, int64_t count);
 
   /// The index in an (outer, inner) array of the line through an element.
   int64_t line_of(int64_t index) const {
