@@ -68,6 +68,8 @@ const char* why_loop(const PerStep& a, const PerStep& b, In initial, int64_t len
   if (!has_kernel || length < 1 || !a.has_steps(length) || !b.has_steps(length)) {
     return reasons::kInput;
   }
+  constexpr int64_t kFewestSteps = 8;  // Fewer are as fast one by one.
+  if (length < kFewestSteps && !ops::always_decomposes()) return reasons::kSize;
   const bool keeps_strides =
       has_falling_strides(a.at(0)) && has_falling_strides(b.at(0)) && has_falling_strides(initial);
   return keeps_strides ? nullptr : reasons::kInput;

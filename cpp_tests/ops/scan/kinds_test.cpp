@@ -151,7 +151,7 @@ TEST_P(CpuScanKinds, AreRightForEveryDtypeAndLayout) {
 }
 
 TEST_P(CpuScanKinds, HaveTheSameBitsOnAnyNumberOfThreads) {
-  constexpr std::array<int64_t, 3> kShapes[] = {{1, 70001, 1}, {1, 1100, 67}, {7001, 11, 1}};
+  constexpr std::array<int64_t, 3> kShapes[] = {{1, 70001, 1}, {1, 70, 1100}, {7001, 11, 1}};
   std::mt19937 random(3);
   for (const Kind kind : kKinds) {
     for (const auto& shape : kShapes) {

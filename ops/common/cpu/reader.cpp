@@ -57,7 +57,7 @@ void copy_matrix(const T* from, int64_t rows, int64_t row_stride, int64_t width,
     }
     return;
   }
-  if (rows > 1 && (width < kShortRun || transposed)) {
+  if (rows > 1 && (width < kShortRun || (transposed && rows >= kShortRun))) {
     for (int64_t column = 0; column < width; ++column, from += stride, ++to) {
 #pragma GCC unroll 4
       for (int64_t row = 0; row < rows; ++row) to[row * width] = from[row * row_stride];

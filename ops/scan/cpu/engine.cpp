@@ -30,6 +30,8 @@ constexpr int64_t kMaxStripWidth = 8192;
 constexpr int64_t kStripUnit = 32;
 // Narrower strips waste more memory bandwidth than a first pass does.
 constexpr int64_t kFastStripWidth = 1024;
+// Threads that go down narrower strips side by side fetch one another's results, and lose to one.
+constexpr int64_t kMinStripBytes = 4096;
 
 /// Whether the busiest thread gets at most a quarter more than its share.
 bool divides_evenly(int64_t items, int threads) {
@@ -43,7 +45,12 @@ int64_t strip_width(const Problem& problem, int64_t segment_rows, int threads) {
     const int64_t even = round_up(strips, multiple);
     const bool few_segments = segment_rows > kSegmentRows ||
                               problem.outer * strips * problem.length < threads * kSegmentRows;
-    if (few_segments || problem.inner / even >= kFastStripWidth) strips = even;
+    const int64_t most = problem.inner * size_of(problem.result_dtype) / kMinStripBytes;
+    if (few_segments) {
+      strips = std::max(strips, std::min(even, most));
+    } else if (problem.inner / even >= kFastStripWidth) {
+      strips = even;
+    }
   }
   return std::min(problem.inner, ceil_div(problem.inner, strips * kStripUnit) * kStripUnit);
 }

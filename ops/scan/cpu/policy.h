@@ -13,7 +13,8 @@
 namespace hotops::ops::scan::cpu::HOTOPS_ISA {
 
 /// It may also have `start` and `kAhead`, as `Stages` describes them, and `kExclusive` if it
-/// serves only problems that are exclusive, or only those that are not.
+/// serves only problems that are exclusive, or only those that are not. One whose operation is
+/// `Guarded` needs `step` and `first_states`.
 template <class P>
 concept Policy = Operation<typename P::Op> &&
                  requires(Operands operands, Results results, int64_t count, void* values) {
@@ -53,6 +54,10 @@ Stages stages_of(const Problem& problem) {
   }
   if constexpr (requires { P::kAhead; }) stages.ahead = P::kAhead;
   if constexpr (requires { &P::start; }) stages.start = P::start;
+  if constexpr (Guarded<Op>) {
+    stages.step = P::step;
+    stages.first_states = P::first_states;
+  }
   return stages;
 }
 

@@ -67,6 +67,12 @@ struct Stages {
   void (*append)(void* earlier, const void* later, int64_t count) = nullptr;
   /// Writes the values that `count` lines start from. Null for the identity.
   void (*start)(const void* initial, int64_t count, void* values) = nullptr;
+
+  /// Whole lines that lie side by side need no tile: all three stages for `count` elements of one
+  /// row, on one 8-byte state for each line. `first_states` writes those. Both may be null.
+  void (*step)(const Operands& operands, int64_t count, void* states,
+               const Results& results) = nullptr;
+  void (*first_states)(const void* initial, int64_t count, void* states) = nullptr;
 };
 
 }  // namespace hotops::ops::scan::cpu

@@ -55,22 +55,44 @@ void lift_packs(int64_t size, Value* values, F f, const Elements*... arrays) {
   });
 }
 
-/// result[i] = f(values[i], arrays[i]...), likewise.
-template <class T, class Value, class F, class... Elements>
-void project_packs(int64_t size, void* result, F f, const Value* values,
-                   const Elements*... arrays) {
+/// result[i] = f(i, arrays[i]...), likewise.
+template <class T, class F, class... Elements>
+void write_packs(int64_t size, void* result, F f, const Elements*... arrays) {
   using C = Compute<T>;
   for_each_vector<C>(size, [=](int64_t i, auto count) {
     [&](auto... elements) {
-      const auto low = f(load_pack(values + i), widen<T, 0>(elements)...);
+      const auto low = f(i, widen<T, 0>(elements)...);
       if constexpr (sizeof(C) == 4) {
-        const auto high = f(load_pack(values + i + kPackValues), widen<T, 1>(elements)...);
+        const auto high = f(i + kPackValues, widen<T, 1>(elements)...);
         write(static_cast<T*>(result) + i, narrow<T>(low, high), count);
       } else {
         write(static_cast<T*>(result) + i, low, count);
       }
     }(read<C>(arrays + i, count)...);
   });
+}
+
+/// result[i] = f(values[i], arrays[i]...)
+template <class T, class Value, class F, class... Elements>
+void project_packs(int64_t size, void* result, F f, const Value* values,
+                   const Elements*... arrays) {
+  const auto at = [=](int64_t i, auto... elements) {
+    return f(load_pack(values + i), elements...);
+  };
+  write_packs<T>(size, result, at, arrays...);
+}
+
+/// result[i] = f(states[i], arrays[i]...), where `f` changes the state.
+template <class T, class F, class... Elements>
+void step_packs(int64_t size, void* result, F f, void* states, const Elements*... arrays) {
+  const auto at = [=](int64_t i, auto... elements) {
+    auto* place = static_cast<Accumulator<T>*>(states) + i;
+    auto state = load_pack(place);
+    const auto projected = f(state, elements...);
+    store_pack(place, state);
+    return projected;
+  };
+  write_packs<T>(size, result, at, arrays...);
 }
 
 }  // namespace hotops::ops::scan::cpu::HOTOPS_ISA

@@ -43,7 +43,32 @@ void Worker::scan_small(Range range) {
 }
 
 void Worker::scan(const Segment& segment, const std::byte* before, std::byte* total) {
+  constexpr int64_t kMinStepWidth = 32;  // Narrower rows are not worth a call each.
+  if (stages_.step != nullptr && problem_.inner >= kMinStepWidth) return run_rows(segment, total);
   run_segment(segment, before, total, true);
+}
+
+void Worker::run_rows(const Segment& segment, std::byte* states) {
+  const int64_t elements = problem_.outer * problem_.length * problem_.inner;
+  for (int64_t row = 0; row < segment.rows; ++row) {
+    const int64_t first = place(segment.start + row * problem_.inner, segment.width, elements);
+    for (int64_t column = 0; column < segment.width; column += Reader::kCapacity) {
+      const int64_t count = std::min(Reader::kCapacity, segment.width - column);
+      const int64_t index = first + column;
+      std::byte* own = states + column * sizeof(double);
+      if (row == 0) stages_.first_states(initial_.read(line_of(index), count), count, own);
+      stages_.step(read(stages_.lifted | stages_.projected, index, count), count, own,
+                   results_at(index));
+    }
+  }
+}
+
+Results Worker::results_at(int64_t index) const {
+  Results results{};
+  for (int k = 0; k < stages_.results; ++k)
+    results[k] =
+        static_cast<std::byte*>(problem_.results[k]) + index * size_of(problem_.result_dtype);
+  return results;
 }
 
 void Worker::reduce(const Segment& segment, std::byte* total) {
@@ -105,11 +130,8 @@ void Worker::run_tile(int64_t start, int64_t next, Sweep sweep, bool write) {
   stages_.sweep(sweep);
   if (!write) return;
   for (int64_t run = 0, index = first; run < runs; ++run, index += inner) {
-    Results results{};
-    for (int k = 0; k < stages_.results; ++k)
-      results[k] = static_cast<std::byte*>(problem_.results[k]) + index * size;
     stages_.project(out + run * count * stages_.value_size, read(stages_.projected, index, count),
-                    count, results);
+                    count, results_at(index));
   }
 }
 
@@ -154,6 +176,7 @@ const void* Worker::read_ahead(int64_t index, int64_t count) {
         below == problem_.reverse
             ? initial_.read(line_of(at), piece)
             : readers_[stages_.ahead].read(problem_.reverse ? at - inner : at + inner, piece);
+    if (piece == count) return source;
     std::memcpy(ahead_ + done * size, source, piece * size);
   }
   return ahead_;

@@ -56,6 +56,8 @@ class Worker {
   static constexpr int64_t kTileBytes = 8192;
 
   void run_segment(const Segment& segment, const std::byte* before, std::byte* total, bool write);
+  void run_rows(const Segment& segment, std::byte* states);
+  Results results_at(int64_t index) const;
   void run_tile(int64_t start, int64_t next, Sweep sweep, bool write);
   Operands read(OperandSet which, int64_t index, int64_t count);
   const void* read_ahead(int64_t index, int64_t count);

@@ -21,6 +21,10 @@ inline bool all_within(Vec<double> factors, double largest) {
   return all_of((size == 0 ? splat(1.0) : size) >= kSmallest && size <= largest);
 }
 
+inline void fill(void* states, int64_t size, double value) {
+  for (int64_t i = 0; i < size; ++i) static_cast<double*>(states)[i] = value;
+}
+
 template <class Number>
 struct Multiply {
   using Value = Number;
@@ -72,6 +76,12 @@ struct Product {
                                        const Results& out) {
     project_packs<T>(size, out[0], [](auto y) { return y; }, as<Accumulator<T>>(values));
   }
+
+  static void first_states(const void*, int64_t size, void* states) { fill(states, size, 1); }
+  [[gnu::flatten]] static void step(const Operands& in, int64_t size, void* states,
+                                    const Results& out) {
+    step_packs<T>(size, out[0], [](auto& y, auto x) { return y *= x; }, states, as<T>(in[0]));
+  }
 };
 
 template <class T>
@@ -97,6 +107,17 @@ struct Recurrence {
                                        const Results& out) {
     project_packs<T>(size, out[0], [](Maps maps) { return maps.second; }, as<Map>(values));
   }
+
+  static void first_states(const void* initial, int64_t size, void* states) {
+    Product<T>::lift({initial}, size, states);
+  }
+  [[gnu::flatten]] static void step(const Operands& in, int64_t size, void* states,
+                                    const Results& out) {
+    const auto next = [](auto& h, auto b, auto a) {
+      return h = Op::combine({a, h}, {a, b}).second;
+    };
+    step_packs<T>(size, out[0], next, states, as<T>(in[0]), as<T>(in[1]));
+  }
 };
 
 /// The gradient of b[t] is grad[t] plus what step t + 1 hands back, which is a[t + 1] times the
@@ -109,6 +130,11 @@ struct GradientSteps {
   using Lanes = Vec<double>;
   static constexpr OperandSet kLifted = 0b011;
   static constexpr bool kExclusive = true;
+
+  /// A gate that multiplies 0 has no effect, even if the later gates' product overflows.
+  static Lanes times_state(Lanes sum, Lanes h) {
+    return h == 0 && magnitude(sum) == std::numeric_limits<double>::infinity() ? h : sum * h;
+  }
 
   [[gnu::flatten]] static void lift(const Operands& in, int64_t size, void* values) {
     const auto map = [](Lanes grad, Lanes a) { return Maps{a, a * grad}; };
@@ -125,9 +151,7 @@ struct GradientSteps {
   [[gnu::flatten, gnu::noinline]] static void of_a(const void* values, const Operands& in,
                                                    int64_t size, void* result) {
     const auto gradient = [](Maps maps, Lanes grad, Lanes h) {
-      // A gate that multiplies 0 has no effect, even if the later gates' product overflows.
-      const Lanes sum = grad + maps.second;
-      return h == 0 && magnitude(sum) == std::numeric_limits<double>::infinity() ? h : sum * h;
+      return times_state(grad + maps.second, h);
     };
     project_packs<T>(size, result, gradient, as<Map>(values), as<T>(in[0]), as<T>(in[2]));
   }
@@ -144,6 +168,29 @@ struct RecurrenceGradients : GradientSteps<T> {
     // In this order, since grad may be the first result.
     if constexpr (kOfB) GradientSteps<T>::of_b(values, in, size, out[kResults - 1]);
     if constexpr (kOfA) GradientSteps<T>::of_a(values, in, size, out[0]);
+  }
+
+  static void first_states(const void*, int64_t size, void* states) { fill(states, size, 0); }
+  [[gnu::flatten]] static void step(const Operands& in, int64_t size, void* states,
+                                    const Results& out) {
+    using Lanes = Vec<double>;
+    const auto of_b = [](Lanes& handed, Lanes grad, Lanes a) {
+      const Lanes sum = grad + handed;
+      handed = a * sum;
+      return sum;
+    };
+    const auto of_a = [=](Lanes& handed, Lanes grad, Lanes a, Lanes h) {
+      return GradientSteps<T>::times_state(of_b(handed, grad, a), h);
+    };
+    if constexpr (kOfA && kOfB) {
+      const auto sum = [](Lanes handed, Lanes grad) { return grad + handed; };
+      project_packs<T>(size, out[1], sum, as<double>(states), as<T>(in[0]));
+    }
+    if constexpr (kOfA) {
+      step_packs<T>(size, out[0], of_a, states, as<T>(in[0]), as<T>(in[1]), as<T>(in[2]));
+    } else {
+      step_packs<T>(size, out[0], of_b, states, as<T>(in[0]), as<T>(in[1]));
+    }
   }
 };
 

@@ -14,7 +14,7 @@ STEPS = ["a * h + b", "h * a + b", "b + a * h", "b + h * a"]
 def draw(generator):
     shape = [generator.choice([1, 2, 3, 5]) for _ in range(generator.randrange(5))]
     length, dtype = (
-        generator.choice([0, 1, 2, 9, 9, 9]),
+        generator.choice([0, 1, 8, 9, 9, 9]),
         generator.dtype(torch.float32, torch.int64),
     )
 
