@@ -39,12 +39,36 @@ void transpose_square(const T* from, int64_t stride, T* to, int64_t pitch,
   (std::memcpy(to + kLane * pitch, &lines[kLane], kSquareBytes), ...);
 }
 
+// Transposes a matrix with `kFew` columns, or with `kFew` rows and no gaps, and says whether it was
+// one. With that size known, the compiler vectorizes the loops.
+template <int kFew, class T>
+bool transpose_narrow(const T* from, int64_t rows, int64_t width, int64_t stride,
+                      T* __restrict to) {
+  if (width == kFew) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int column = 0; column < kFew; ++column)
+        to[row * kFew + column] = from[column * stride + row];
+    }
+    return true;
+  }
+  if (rows != kFew || stride != kFew) return false;
+  for (int64_t column = 0; column < width; ++column) {
+    for (int row = 0; row < kFew; ++row) to[row * width + column] = from[column * kFew + row];
+  }
+  return true;
+}
+
 // Copies a strided matrix to a dense one.
 template <class T>
 void copy_matrix(const T* from, int64_t rows, int64_t row_stride, int64_t width, int64_t stride,
                  T* __restrict to) {
   constexpr int64_t kSide = kSquareBytes / sizeof(T);
   const bool transposed = row_stride > 0 && row_stride < stride;
+  if (row_stride == 1 && (transpose_narrow<2>(from, rows, width, stride, to) ||
+                          transpose_narrow<3>(from, rows, width, stride, to) ||
+                          transpose_narrow<4>(from, rows, width, stride, to))) {
+    return;
+  }
   if (transposed && row_stride == 1 && rows >= kSide && width >= kSide) {
     // The last square in each direction overlaps the one before.
     for (int64_t left = 0; left < width; left += kSide) {
