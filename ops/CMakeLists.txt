@@ -5,7 +5,8 @@ target_link_libraries(hotops_compute PUBLIC Libtorch::cpu PRIVATE hotops_cpu)
 target_compile_definitions(hotops_compute PRIVATE HOTOPS_WITH_CUDA=$<BOOL:${HOTOPS_WITH_CUDA}>
                            HOTOPS_WITH_HOPPER=$<BOOL:${HOTOPS_WITH_HOPPER}>)
 target_compile_options(hotops_compute PRIVATE $<$<CONFIG:Release>:-O2>)
-set_target_properties(hotops_compute PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(hotops_compute PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON
+                      UNITY_BUILD_MODE GROUP)
 
 # The kernels and their plans know nothing of torch.
 function(hotops_add_kernels name)

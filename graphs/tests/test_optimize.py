@@ -127,6 +127,30 @@ def test_a_traced_beta_promotes_as_it_did(optimize):
         assert_close(fast(*inputs), original(*inputs))
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Linear(16, 32)
+
+    def forward(self, x):
+        gates, b = self.project(x).chunk(2, -1)
+        a, h, states = gates.sigmoid(), torch.zeros_like(b[:, 0]), []
+        for t in range(x.size(1)):
+            h = a[:, t] * h + b[:, t]
+            states.append(h)
+        return torch.stack(states, 1), h
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_a_recurrent_loop_becomes_one_scan(optimize, saver):
+    model, x = Recurrent().eval(), torch.randn(2, 9, 16)
+    fast, report = optimize(SAVERS[saver](model, (x,)), "randn:2x9x16")
+    assert report["verified"] and report["ran_our_kernels"]
+    assert calls(fast.forward) == {"linear": 1, "stepwise_recurrence": 1}
+    assert "prim::Loop" not in str(fast.forward.inlined_graph)
+    assert_close(fast(x), model(x))
+
+
 class Stateful(nn.Module):
     def __init__(self):
         super().__init__()

@@ -27,12 +27,12 @@ at::Tensor cumsum(const at::Tensor& x, int64_t dim, const ScanOptions& options) 
 
 at::Tensor masked_cumsum(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                          const ScanOptions& options) {
-  return cumsum(apply_mask(x, mask, options.drop_masked), dim, options);
+  return stock::cumsum(apply_mask(x, mask, options.drop_masked), dim, options);
 }
 
 at::Tensor cumsum_then_mask(const at::Tensor& x, const at::Tensor& mask, int64_t dim,
                             const ScanOptions& options) {
-  return apply_mask(cumsum(x, dim, options), mask, options.drop_masked).contiguous();
+  return apply_mask(stock::cumsum(x, dim, options), mask, options.drop_masked).contiguous();
 }
 
 }  // namespace hotops::ops::scan::stock

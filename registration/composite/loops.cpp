@@ -53,26 +53,28 @@ bool has_falling_strides(In x) {
   return true;
 }
 
-/// Why the loop must run as it is, or null. In 16 bits it rounds each state, which one scan does
-/// not.
-const char* why_loop(const PerStep& a, const PerStep& b, In initial, int64_t length) {
+/// Whether only rounding tells the loop from any other way to compute it. In 16 bits it rounds each
+/// state so coarsely that this would show.
+bool is_regular(const PerStep& a, const PerStep& b, In initial, int64_t length) {
   const at::ScalarType dtype = initial.scalar_type();
   for (const Tensor* x : {&a.tensor, &b.tensor, &initial}) {
-    if (!x->is_cpu() && !ops::always_decomposes()) return reasons::kDevice;
-    if (x->layout() != at::kStrided || x->is_nested() || x->scalar_type() != dtype) {
-      return reasons::kInput;
+    if (x->layout() != at::kStrided || x->is_nested() || x->scalar_type() != dtype ||
+        x->device() != initial.device()) {
+      return false;
     }
   }
   const bool has_kernel =
       dtype == at::kFloat || dtype == at::kDouble || dtype == at::kInt || dtype == at::kLong;
-  if (!has_kernel || length < 1 || !a.has_steps(length) || !b.has_steps(length)) {
-    return reasons::kInput;
-  }
-  constexpr int64_t kFewestSteps = 8;  // Fewer are as fast one by one.
-  if (length < kFewestSteps && !ops::always_decomposes()) return reasons::kSize;
-  const bool keeps_strides =
-      has_falling_strides(a.at(0)) && has_falling_strides(b.at(0)) && has_falling_strides(initial);
-  return keeps_strides ? nullptr : reasons::kInput;
+  return has_kernel && length > 0 && a.has_steps(length) && b.has_steps(length) &&
+         has_falling_strides(a.at(0)) && has_falling_strides(b.at(0)) &&
+         has_falling_strides(initial);
+}
+
+/// Why one scan would not beat a regular loop, or null.
+const char* why_loop(In initial, int64_t length) {
+  constexpr int64_t kFewestSteps = 8;
+  if (ops::always_decomposes()) return nullptr;
+  return !initial.is_cpu() ? reasons::kDevice : length < kFewestSteps ? reasons::kSize : nullptr;
 }
 
 std::tuple<Tensor, Tensor> stepwise_recurrence(In a, In b, In initial, int64_t length,
@@ -84,13 +86,18 @@ std::tuple<Tensor, Tensor> stepwise_recurrence(In a, In b, In initial, int64_t l
               "'; it must be 'a * h + b', with the factors and the terms in any order");
   const PerStep gates{a, a_dim};
   const PerStep terms{b, b_dim};
-  if (const char* reason = why_loop(gates, terms, initial, length)) {
+  const bool regular = is_regular(gates, terms, initial, length);
+  if (const char* reason = regular ? why_loop(initial, length) : reasons::kInput) {
     HOTOPS_STOCK_ROUTE(kStock, reason);
     std::vector<Tensor> states;
     Tensor h = initial;
     for (int64_t t = 0; t < length; ++t) {
-      const Tensor product = is_gate_first ? gates.at(t).mul(h) : h.mul(gates.at(t));
-      h = step.ends_with('b') ? product.add(terms.at(t)) : terms.at(t).add(product);
+      if (regular) {  // One launch, as where TorchScript fuses the two steps.
+        h = terms.at(t).addcmul(gates.at(t), h);
+      } else {
+        const Tensor product = is_gate_first ? gates.at(t).mul(h) : h.mul(gates.at(t));
+        h = step.ends_with('b') ? product.add(terms.at(t)) : terms.at(t).add(product);
+      }
       states.push_back(h);
     }
     return {at::stack(states, dim), h};

@@ -94,7 +94,7 @@ def _recurrence_shard(
 ) -> Tensor:
     shard = _Shard(ranks, dim, reverse)
     kinds = [x.new_zeros([1] * x.dim()) for x in (a, b, initial) if x is not None]
-    dtype = recurrence(kinds[0], kinds[1], dim, *kinds[2:]).dtype
+    dtype = recurrence(kinds[0], kinds[1], dim, None if initial is None else kinds[2]).dtype
     wide = _gate_dtype(dtype)
     gates, terms = torch.broadcast_tensors(a.to(wide), b.to(wide))
     total = shard.last(recurrence(gates, terms, dim, None, reverse))

@@ -11,7 +11,7 @@ Tensor empty_for(const Lines& lines, const Tensor& like, at::ScalarType dtype) {
 }
 
 /// Of the inputs, only a single number may be on the CPU.
-const Tensor& not_on_cpu(const Tensor& a, const Tensor& b) { return a.is_cpu() ? b : a; }
+Tensor not_on_cpu(const Tensor& a, const Tensor& b) { return a.is_cpu() ? b : a; }
 
 Tensor recurrence_meta(const Tensor& a, const Tensor& b, int64_t dim, const OptionalTensor& initial,
                        bool /*reverse*/) {

@@ -51,7 +51,10 @@ def _row(
     wide = [x.double() if x.is_floating_point() else x for x in inputs]
     error = measure.checked_error(case, ours(), _on_stock(name, *wide, dim))
     del wide
-    calls = {"ours": ours, "stock": functools.partial(_on_stock, name, *inputs, dim)}
+    calls: dict[str, Call] = {
+        "ours": ours,
+        "stock": functools.partial(_on_stock, name, *inputs, dim),
+    }
     if name == "recurrence" and inputs[1].size(dim) <= LONGEST_LOOP:
         a, b = torch.broadcast_tensors(*inputs)
         calls["loop"] = lambda: _loop(a, b, dim)
@@ -74,7 +77,7 @@ def _backward(label: str, a: Tensor, b: Tensor, dim: int) -> Row:
     return Row(f"recurrence {label} backward", measure.routes_of(ours), error, ms)
 
 
-def large(name: str) -> Iterator[Row]:
+def large(name: str, _with_compile: bool) -> Iterator[Row]:
     for shape, dim in SHAPES:
         inputs = _inputs(name, functools.partial(torch.rand, shape))
         label = _label(inputs[0], dim)
@@ -112,9 +115,6 @@ def sweep() -> Iterator[Row]:
 
 
 TABLES = [
-    *(
-        Table(f"cpu-{name}", lambda _, name=name: large(name), needs_gpu=False)
-        for name in NAMES[:4]
-    ),
+    *(Table(f"cpu-{name}", functools.partial(large, name), needs_gpu=False) for name in NAMES[:4]),
     Table("cpu-scans-sweep", lambda _: sweep(), needs_gpu=False),
 ]

@@ -91,8 +91,12 @@ class Step {
     if (is_call(node, aten::select, 3) && node->input(1)->type() == c10::IntType::get() &&
         is_time_(node->input(2))) {
       if (const std::optional<int64_t> dim = constant_as<int64_t>(node->input(1))) {
-        nodes_.push_back(node);
-        return {past_whole_slices(node->input(0)), dim};
+        if (node->output()->uses().size() == 1) {
+          nodes_.push_back(node);
+          return {past_whole_slices(node->input(0)), dim};
+        }
+        // One that other code uses too stays, and is taken again where the replacement goes.
+        if (!match_.memory->is_written_from(node->input(0), node)) return {node->input(0), dim};
       }
     }
     nodes_.resize(count);

@@ -14,7 +14,7 @@ STEPS = ["a * h + b", "h * a + b", "b + a * h", "b + h * a"]
 def draw(generator):
     shape = [generator.choice([1, 2, 3, 5]) for _ in range(generator.randrange(5))]
     length, dtype = (
-        generator.choice([0, 1, 8, 9, 9, 9]),
+        generator.choice([0, 1, 3, 8, 9, 9]),
         generator.dtype(torch.float32, torch.int64),
     )
 
@@ -48,7 +48,7 @@ def test_values_dtypes_strides_and_errors_are_those_of_the_loop():
         assert list(map(layout, results)) == list(map(layout, expected))
         assert_close(results, expected, rtol=0, atol=0)
         assert not any(result._is_view() for result in results)
-    assert fused > 100
+    assert fused > 80
 
 
 def test_16_bit_states_are_rounded_at_each_step_as_in_the_loop():

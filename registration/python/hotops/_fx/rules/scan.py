@@ -136,7 +136,7 @@ def _rule(name: str, find: Finder, saves_more: bool = False) -> Rule:
 
 def _rules_for(name: str, *options: str) -> list[Rule]:
     x, dim, scan = tensor("x"), argument("dim"), getattr(ops, name)
-    named = {option: argument(option) for option in options}
+    named: dict[str, Any] = {option: argument(option) for option in options}
     flipped = op(f"hotops.{name}", op("flip", x, argument("inner")), dim, **named)
     both_flips = op("flip", flipped, argument("outer"))
     return [
