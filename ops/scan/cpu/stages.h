@@ -48,6 +48,13 @@ struct Sweep {
   int64_t pitch = 0;
 };
 
+/// Some consecutive elements. Taking them in the direction of the scan keeps each array one stream,
+/// which the hardware prefetches.
+struct Run {
+  int64_t size = 0;
+  bool descending = false;
+};
+
 struct Stages {
   int64_t value_size = 0;
   int operands = 0;
@@ -68,10 +75,9 @@ struct Stages {
   /// Writes the values that `count` lines start from. Null for the identity.
   void (*start)(const void* initial, int64_t count, void* values) = nullptr;
 
-  /// Whole lines that lie side by side need no tile: all three stages for `count` elements of one
+  /// Whole lines that lie side by side need no tile: all three stages for a run of one
   /// row, on one 8-byte state for each line. `first_states` writes those. Both may be null.
-  void (*step)(const Operands& operands, int64_t count, void* states,
-               const Results& results) = nullptr;
+  void (*step)(const Operands& operands, Run run, void* states, const Results& results) = nullptr;
   void (*first_states)(const void* initial, int64_t count, void* states) = nullptr;
 };
 

@@ -7,6 +7,7 @@
 
 #include "ops/common/cpu/elements.h"
 #include "ops/scan/cpu/packs.h"
+#include "ops/scan/cpu/stages.h"
 
 namespace hotops::ops::scan::cpu::HOTOPS_ISA {
 
@@ -57,9 +58,9 @@ void lift_packs(int64_t size, Value* values, F f, const Elements*... arrays) {
 
 /// result[i] = f(i, arrays[i]...), likewise.
 template <class T, class F, class... Elements>
-void write_packs(int64_t size, void* result, F f, const Elements*... arrays) {
+void write_packs(Run run, void* result, F f, const Elements*... arrays) {
   using C = Compute<T>;
-  for_each_vector<C>(size, [=](int64_t i, auto count) {
+  const auto write_vector = [=](int64_t i, auto count) {
     [&](auto... elements) {
       const auto low = f(i, widen<T, 0>(elements)...);
       if constexpr (sizeof(C) == 4) {
@@ -69,7 +70,11 @@ void write_packs(int64_t size, void* result, F f, const Elements*... arrays) {
         write(static_cast<T*>(result) + i, low, count);
       }
     }(read<C>(arrays + i, count)...);
-  });
+  };
+  const int64_t whole = run.size & -kLanes<C>;
+  for (int64_t done = 0; done < whole; done += kLanes<C>)
+    write_vector(run.descending ? whole - kLanes<C> - done : done, Full{});
+  if (whole < run.size) write_vector(whole, run.size - whole);
 }
 
 /// result[i] = f(values[i], arrays[i]...)
@@ -79,12 +84,12 @@ void project_packs(int64_t size, void* result, F f, const Value* values,
   const auto at = [=](int64_t i, auto... elements) {
     return f(load_pack(values + i), elements...);
   };
-  write_packs<T>(size, result, at, arrays...);
+  write_packs<T>({size}, result, at, arrays...);
 }
 
 /// result[i] = f(states[i], arrays[i]...), where `f` changes the state.
 template <class T, class F, class... Elements>
-void step_packs(int64_t size, void* result, F f, void* states, const Elements*... arrays) {
+void step_packs(Run run, void* result, F f, void* states, const Elements*... arrays) {
   const auto at = [=](int64_t i, auto... elements) {
     auto* place = static_cast<Accumulator<T>*>(states) + i;
     auto state = load_pack(place);
@@ -92,7 +97,7 @@ void step_packs(int64_t size, void* result, F f, void* states, const Elements*..
     store_pack(place, state);
     return projected;
   };
-  write_packs<T>(size, result, at, arrays...);
+  write_packs<T>(run, result, at, arrays...);
 }
 
 }  // namespace hotops::ops::scan::cpu::HOTOPS_ISA

@@ -52,13 +52,14 @@ void Worker::run_rows(const Segment& segment, std::byte* states) {
   const int64_t elements = problem_.outer * problem_.length * problem_.inner;
   for (int64_t row = 0; row < segment.rows; ++row) {
     const int64_t first = place(segment.start + row * problem_.inner, segment.width, elements);
-    for (int64_t column = 0; column < segment.width; column += Reader::kCapacity) {
-      const int64_t count = std::min(Reader::kCapacity, segment.width - column);
+    for (int64_t done = 0; done < segment.width; done += Reader::kCapacity) {
+      const int64_t count = std::min(Reader::kCapacity, segment.width - done);
+      const int64_t column = place(done, count, segment.width);
       const int64_t index = first + column;
-      std::byte* own = states + column * sizeof(double);
+      std::byte* own = states + done * sizeof(double);
       if (row == 0) stages_.first_states(initial_.read(line_of(index), count), count, own);
-      stages_.step(read(stages_.lifted | stages_.projected, index, count), count, own,
-                   results_at(index));
+      stages_.step(read(stages_.lifted | stages_.projected, index, count),
+                   {count, problem_.reverse}, own, results_at(index));
     }
   }
 }

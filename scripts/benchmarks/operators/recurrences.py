@@ -1,7 +1,7 @@
 """recurrence, segmented_cumsum, cumprod and logcumsumexp on the CPU, and a sweep of all scans.
 
-Stock has no call for the first two. Their peer "a * b" reads and writes as much as they do, and
-their "stock" is the faster of a loop and the operator's own stock route.
+Stock has no call for the first two, so their "stock" is the operator's own stock route, or for a
+recurrence a loop if that is faster. Its peer "a * b" reads and writes as much as it does.
 """
 
 import functools
@@ -82,7 +82,7 @@ def large(name: str, _with_compile: bool) -> Iterator[Row]:
         inputs = _inputs(name, functools.partial(torch.rand, shape))
         label = _label(inputs[0], dim)
         peers: dict[str, Call] = {}
-        if len(inputs) == 2:
+        if name == "recurrence":
             peers["a * b"] = functools.partial(torch.mul, *inputs)
         yield _row(name, label, inputs, dim, peers)
         if name == "recurrence":

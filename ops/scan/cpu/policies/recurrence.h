@@ -78,9 +78,8 @@ struct Product {
   }
 
   static void first_states(const void*, int64_t size, void* states) { fill(states, size, 1); }
-  [[gnu::flatten]] static void step(const Operands& in, int64_t size, void* states,
-                                    const Results& out) {
-    step_packs<T>(size, out[0], [](auto& y, auto x) { return y *= x; }, states, as<T>(in[0]));
+  [[gnu::flatten]] static void step(const Operands& in, Run run, void* states, const Results& out) {
+    step_packs<T>(run, out[0], [](auto& y, auto x) { return y *= x; }, states, as<T>(in[0]));
   }
 };
 
@@ -111,12 +110,11 @@ struct Recurrence {
   static void first_states(const void* initial, int64_t size, void* states) {
     Product<T>::lift({initial}, size, states);
   }
-  [[gnu::flatten]] static void step(const Operands& in, int64_t size, void* states,
-                                    const Results& out) {
+  [[gnu::flatten]] static void step(const Operands& in, Run run, void* states, const Results& out) {
     const auto next = [](auto& h, auto b, auto a) {
       return h = Op::combine({a, h}, {a, b}).second;
     };
-    step_packs<T>(size, out[0], next, states, as<T>(in[0]), as<T>(in[1]));
+    step_packs<T>(run, out[0], next, states, as<T>(in[0]), as<T>(in[1]));
   }
 };
 
@@ -171,8 +169,7 @@ struct RecurrenceGradients : GradientSteps<T> {
   }
 
   static void first_states(const void*, int64_t size, void* states) { fill(states, size, 0); }
-  [[gnu::flatten]] static void step(const Operands& in, int64_t size, void* states,
-                                    const Results& out) {
+  [[gnu::flatten]] static void step(const Operands& in, Run run, void* states, const Results& out) {
     using Lanes = Vec<double>;
     const auto of_b = [](Lanes& handed, Lanes grad, Lanes a) {
       const Lanes sum = grad + handed;
@@ -183,13 +180,13 @@ struct RecurrenceGradients : GradientSteps<T> {
       return GradientSteps<T>::times_state(of_b(handed, grad, a), h);
     };
     if constexpr (kOfA && kOfB) {
-      const auto sum = [](Lanes handed, Lanes grad) { return grad + handed; };
-      project_packs<T>(size, out[1], sum, as<double>(states), as<T>(in[0]));
+      const auto sum = [](const Lanes& handed, Lanes grad) { return grad + handed; };
+      step_packs<T>(run, out[1], sum, states, as<T>(in[0]));
     }
     if constexpr (kOfA) {
-      step_packs<T>(size, out[0], of_a, states, as<T>(in[0]), as<T>(in[1]), as<T>(in[2]));
+      step_packs<T>(run, out[0], of_a, states, as<T>(in[0]), as<T>(in[1]), as<T>(in[2]));
     } else {
-      step_packs<T>(size, out[0], of_b, states, as<T>(in[0]), as<T>(in[1]));
+      step_packs<T>(run, out[0], of_b, states, as<T>(in[0]), as<T>(in[1]));
     }
   }
 };
