@@ -19,7 +19,7 @@ def in_steps(step, state, operands, dim, reverse):
     is_scalar = operands[0].dim() == 0
     rows = list(zip(*(torch.atleast_1d(x).unbind(dim) for x in operands), strict=True))
     if not rows:
-        return step(state.sum(), *operands)[1].contiguous()
+        return step(state.sum(dtype=state.dtype), *operands)[1].contiguous()
     results = []
     for row in reversed(rows) if reverse else rows:
         state, result = step(state, *row)
@@ -175,7 +175,9 @@ def check_random(call, specs, random, device, route=route):
         if not (ours.is_floating_point() or ours.is_complex()):
             assert torch.equal(ours, stock)
         elif not torch.isclose(widen(ours), widen(stock), 0, 0, equal_nan=True).all():
-            exact, error = exactly(call, *inputs), tolerance(ours)
+            # The reference is a loop in float64, and is itself rounded at each step.
+            steps = torch.atleast_1d(ours).size(call.options["dim"])
+            exact, error = exactly(call, *inputs), tolerance(ours) + steps * 2.0**-53
             assert_close(ours, exact.to(ours.dtype), rtol=error, atol=error, equal_nan=True)
 
 

@@ -156,6 +156,11 @@ def test_the_other_long_scans_are_rounded_once():
     assert max(relative_error(*pair) for pair in pairs) < 6e-8
 
 
+def test_a_long_log_sum_in_float64_does_not_drift():
+    exact = torch.arange(1, 70_002, dtype=torch.float64).log() + 0.75
+    assert_close(ops.logcumsumexp(torch.full_like(exact, 0.75), 0), exact, rtol=2e-15, atol=0)
+
+
 def test_a_single_gate_is_not_rounded_to_16_bits(run):
     b = torch.ones(2000, dtype=torch.bfloat16)
     h = run("recurrence", torch.tensor(0.999), b, 0)
