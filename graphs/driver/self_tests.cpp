@@ -40,6 +40,13 @@ at::Tensor filters(const at::Tensor& matrix) {
   return matrix.flatten().narrow(0, 0, int64_t{32} * 32 * 9).view({32, 32, 3, 3});
 }
 
+/// h[t] = gates[t] * h[t - 1] + terms[t], from 0.
+at::Tensor row_by_row(const at::Tensor& gates, const at::Tensor& terms) {
+  const at::Tensor states = terms.clone();
+  for (int64_t t = 1; t < states.size(0); ++t) states[t].add_(gates[t].mul(states[t - 1]));
+  return states;
+}
+
 /// The operands of a layer that is 64 wide: sequences of 128 from `a`, and weights from `b`.
 struct Layer {
   Layer(const at::Tensor& a, const at::Tensor& b)
@@ -64,6 +71,17 @@ const std::vector<SelfTest>& self_tests() {
        [](In a, In) { return Out{a.cumsum(1)}; }},
       {"hotops::masked_cumsum", [](In a, In b) { return Arguments{a, b.gt(0.5), 1}; },
        [](In a, In b) { return Out{a.mul(b.gt(0.5)).cumsum(1)}; }},
+      {"hotops::recurrence", [](In a, In b) { return Arguments{a, b, 0}; },
+       [](In a, In b) { return Out{row_by_row(a, b)}; }},
+      {"hotops::stepwise_recurrence",
+       [](In a, In b) { return Arguments{a, b, b[0].mul(0), a.size(0), 0, 0, 0}; },
+       [](In a, In b) { return Out{row_by_row(a, b), row_by_row(a, b)[-1]}; }},
+      {"hotops::segmented_cumsum", [](In a, In b) { return Arguments{a, b.gt(0.9), 0}; },
+       [](In a, In b) { return Out{row_by_row(b.le(0.9), a)}; }},
+      {"hotops::cumprod", [](In a, In) { return Arguments{a, 1}; },
+       [](In a, In) { return Out{a.cumprod(1)}; }},
+      {"hotops::logcumsumexp", [](In a, In) { return Arguments{a, 1}; },
+       [](In a, In) { return Out{a.logcumsumexp(1)}; }},
       {"hotops::swish", [](In a, In) { return Arguments{a}; },
        [](In a, In) { return Out{a.mul(a.sigmoid())}; }},
       {"hotops::swiglu", [](In a, In b) { return Arguments{a, b}; },

@@ -48,6 +48,15 @@ std::vector<Node*> nodes_in(Block& block) {
   return nodes;
 }
 
+std::vector<Node*> with_nested(std::vector<Node*> nodes) {
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (Block* block : nodes[i]->blocks()) {
+      for (Node* nested : block->nodes()) nodes.push_back(nested);
+    }
+  }
+  return nodes;
+}
+
 std::vector<Node*> all_nodes(Graph& graph) {
   std::vector<Node*> nodes;
   collect_nodes(*graph.block(), /*with_forks=*/true, nodes);

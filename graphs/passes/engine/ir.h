@@ -26,7 +26,10 @@ bool is_dropout(const Node* node);
 /// The nodes of a block in program order, each followed by those of its nested blocks.
 std::vector<Node*> nodes_in(Block& block);
 
-/// The same for a whole graph, and for the graphs that it forks.
+/// These nodes, and then those of their nested blocks.
+std::vector<Node*> with_nested(std::vector<Node*> nodes);
+
+/// `nodes_in` for a whole graph, and for the graphs that it forks.
 std::vector<Node*> all_nodes(Graph& graph);
 
 /// Which input of an operator has this name in its schema.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iterator>
 #include <set>
 #include <utility>
 
@@ -49,15 +48,6 @@ Value* Match::operator[](std::string_view name) const {
 Value* Match::or_none(std::string_view name) const {
   Value* value = (*this)[name];
   return value ? value : graph().insertConstant(c10::IValue());
-}
-
-std::vector<Node*> Match::nodes_with_nested() const {
-  std::vector<Node*> all = nodes;
-  for (Node* node : nodes) {
-    for (Block* block : node->blocks())
-      std::ranges::copy(nodes_in(*block), std::back_inserter(all));
-  }
-  return all;
 }
 
 std::optional<c10::Scalar> Match::number(const Value* value) const {

@@ -37,9 +37,6 @@ struct Match {
   Node* root() const { return nodes.front(); }
   Graph& graph() const { return *root()->owningGraph(); }
 
-  /// The nodes, and all that is nested in those that are branches.
-  std::vector<Node*> nodes_with_nested() const;
-
   /// The value of a real constant. Tracing turns a number into a 0-d tensor, which counts too.
   std::optional<c10::Scalar> number(const Value* value) const;
 };

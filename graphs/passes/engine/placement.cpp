@@ -90,7 +90,10 @@ bool reorders_draws(const Match& match, const Node* place) {
 /// Whether `node` can run at the place. A layer reads its weights just before it uses them, so
 /// those reads may have to move too.
 bool bring(const Match& match, Node* node, Placement& placement) {
-  if (!match.memory->can_move(node, placement.place, match.nodes_with_nested())) return false;
+  const std::vector<Node*> moving = with_nested(match.nodes);
+  for (const Node* part : with_nested({node})) {
+    if (!match.memory->can_move(part, placement.place, moving)) return false;
+  }
   for (Value* input : node->inputs()) {
     Node* source = input->node();
     if (source->owningBlock() != node->owningBlock() || source->kind() == prim::Param ||

@@ -143,17 +143,18 @@ class Rewriter {
     const std::optional<Placement> placement = find_placement(match);
     if (!placement || !permit_(pass, rule, root)) return false;
     replace(rule, match, *placement, memory_);
-    destroy(match);
+    destroy(match.nodes);
     return true;
   }
 
   /// The last goes first, so that none is still in use.
-  void destroy(const Match& match) {
-    for (Node* node : in_order(match.nodes_with_nested())) {
+  void destroy(const std::vector<Node*>& matched) {
+    std::vector<Node*> nodes = in_order(matched);
+    for (Node* node : with_nested(nodes)) {
       memory_.remove(node);
       destroyed_.insert(node);
     }
-    for (std::vector<Node*> nodes = in_order(match.nodes); !nodes.empty(); nodes.pop_back()) {
+    for (; !nodes.empty(); nodes.pop_back()) {
       nodes.back()->destroy();
     }
   }

@@ -4,7 +4,8 @@
 // number of rows. A running value is the earlier segments' totals, combined in order, and then a
 // scan that starts anew in its own segment. Threads take consecutive segments, and whole strips if
 // there are enough. Otherwise a first pass computes just the totals that a thread needs in order to
-// start inside a strip. Either way the same operations happen in the same order.
+// start inside a strip. Either way the same operations happen in the same order. Where the stages
+// ask for whole lines, a strip is one segment.
 #include "ops/scan/cpu/engine.h"
 
 #include <algorithm>
@@ -29,19 +30,27 @@ constexpr int64_t kMaxStripWidth = 8192;
 constexpr int64_t kStripUnit = 32;
 // Narrower strips waste more memory bandwidth than a first pass does.
 constexpr int64_t kFastStripWidth = 1024;
+// Threads that go down narrower strips side by side fetch one another's results, and lose to one.
+constexpr int64_t kMinStripBytes = 4096;
 
 /// Whether the busiest thread gets at most a quarter more than its share.
 bool divides_evenly(int64_t items, int threads) {
   return 4 * ceil_div(items, threads) * threads <= 5 * items;
 }
 
-int64_t strip_width(const Problem& problem, int threads) {
+int64_t strip_width(const Problem& problem, int64_t segment_rows, int threads) {
   int64_t strips = ceil_div(problem.inner, kMaxStripWidth);
   if (!divides_evenly(problem.outer * strips, threads)) {
     const int64_t multiple = threads / std::gcd(problem.outer, threads);
     const int64_t even = round_up(strips, multiple);
-    const bool few_segments = problem.outer * strips * problem.length < threads * kSegmentRows;
-    if (few_segments || problem.inner / even >= kFastStripWidth) strips = even;
+    const bool few_segments = segment_rows > kSegmentRows ||
+                              problem.outer * strips * problem.length < threads * kSegmentRows;
+    const int64_t most = problem.inner * size_of(problem.result_dtype) / kMinStripBytes;
+    if (few_segments) {
+      strips = std::max(strips, std::min(even, most));
+    } else if (problem.inner / even >= kFastStripWidth) {
+      strips = even;
+    }
   }
   return std::min(problem.inner, ceil_div(problem.inner, strips * kStripUnit) * kStripUnit);
 }
@@ -53,11 +62,12 @@ class SplitScan {
       : problem_(problem),
         stages_(stages),
         threads_(threads),
-        width_(strip_width(problem, threads)),
+        segment_rows_(stages.whole_lines ? std::max(problem.length, kSegmentRows) : kSegmentRows),
+        width_(strip_width(problem, segment_rows_, threads)),
         row_bytes_(width_ * stages.value_size),
         strips_across_(ceil_div(problem.inner, width_)),
         strips_(problem.outer * strips_across_),
-        segments_down_(ceil_div(problem.length, kSegmentRows)),
+        segments_down_(ceil_div(problem.length, segment_rows_)),
         whole_strips_(segments_down_ == 1 || divides_evenly(strips_, threads)),
         totals_(whole_strips_ ? 0 : strips_ * (segments_down_ - 1) * row_bytes_) {}
 
@@ -75,10 +85,10 @@ class SplitScan {
 
   Segment segment(int64_t number) const {
     const int64_t strip = number / segments_down_;
-    const int64_t row = number % segments_down_ * kSegmentRows;
+    const int64_t row = number % segments_down_ * segment_rows_;
     const int64_t column = strip % strips_across_ * width_;
     return {.start = (strip / strips_across_ * problem_.length + row) * problem_.inner + column,
-            .rows = std::min(kSegmentRows, problem_.length - row),
+            .rows = std::min(segment_rows_, problem_.length - row),
             .width = std::min(width_, problem_.inner - column)};
   }
 
@@ -129,6 +139,7 @@ class SplitScan {
   const Problem& problem_;
   const Stages& stages_;
   int threads_;
+  int64_t segment_rows_;
   int64_t width_;
   int64_t row_bytes_;
   int64_t strips_across_;

@@ -43,7 +43,33 @@ void Worker::scan_small(Range range) {
 }
 
 void Worker::scan(const Segment& segment, const std::byte* before, std::byte* total) {
+  constexpr int64_t kMinStepWidth = 32;  // Narrower rows are not worth a call each.
+  if (stages_.step != nullptr && problem_.inner >= kMinStepWidth) return run_rows(segment, total);
   run_segment(segment, before, total, true);
+}
+
+void Worker::run_rows(const Segment& segment, std::byte* states) {
+  const int64_t elements = problem_.outer * problem_.length * problem_.inner;
+  for (int64_t row = 0; row < segment.rows; ++row) {
+    const int64_t first = place(segment.start + row * problem_.inner, segment.width, elements);
+    for (int64_t done = 0; done < segment.width; done += Reader::kCapacity) {
+      const int64_t count = std::min(Reader::kCapacity, segment.width - done);
+      const int64_t column = place(done, count, segment.width);
+      const int64_t index = first + column;
+      std::byte* own = states + done * sizeof(double);
+      if (row == 0) stages_.first_states(initial_.read(line_of(index), count), count, own);
+      stages_.step(read(stages_.lifted | stages_.projected, index, count),
+                   {count, problem_.reverse}, own, results_at(index));
+    }
+  }
+}
+
+Results Worker::results_at(int64_t index) const {
+  Results results{};
+  for (int k = 0; k < stages_.results; ++k)
+    results[k] =
+        static_cast<std::byte*>(problem_.results[k]) + index * size_of(problem_.result_dtype);
+  return results;
 }
 
 void Worker::reduce(const Segment& segment, std::byte* total) {
@@ -95,43 +121,19 @@ void Worker::run_tile(int64_t start, int64_t next, Sweep sweep, bool write) {
   for (int k = 0; write && k < stages_.results; ++k)
     sweep.upcoming[stages_.operands + k] = {problem_.results[k], size, ahead};
 
+  if (stages_.start != nullptr && start / inner % problem_.length == 0) {
+    const int64_t lines = sweep.lines * sweep.width;
+    stages_.start(initial_.read(line_of(first), lines), lines, starts_ + kValuePadding);
+    sweep.before_tile = starts_ + kValuePadding;
+  }
   for (int64_t run = 0, index = first; run < runs; ++run, index += inner)
     stages_.lift(read(stages_.lifted, index, count), count, in + run * count * stages_.value_size);
-  if (stages_.start != nullptr && start / inner % problem_.length == 0) {
-    sweep_from_initial(first, sweep);
-  } else {
-    stages_.sweep(sweep);
-  }
+  stages_.sweep(sweep);
   if (!write) return;
   for (int64_t run = 0, index = first; run < runs; ++run, index += inner) {
-    Results results{};
-    for (int k = 0; k < stages_.results; ++k)
-      results[k] = static_cast<std::byte*>(problem_.results[k]) + index * size;
     stages_.project(out + run * count * stages_.value_size, read(stages_.projected, index, count),
-                    count, results);
+                    count, results_at(index));
   }
-}
-
-// For a tile in which lines begin, whose lowest index is `first`. What each starts from is combined
-// into its first value, and so reaches the totals too.
-void Worker::sweep_from_initial(int64_t first, const Sweep& sweep) {
-  std::byte* in = in_ + kValuePadding;
-  std::byte* out = out_ + kValuePadding;
-  const int64_t row_bytes = sweep.width * stages_.value_size;
-  const auto first_row = [&](int64_t line) { return line * sweep.rows + place(0, 1, sweep.rows); };
-  const auto write_start = [&](int64_t row, std::byte* values) {
-    stages_.start(initial_.read(line_of(first + row * problem_.inner), sweep.width), sweep.width,
-                  values);
-  };
-  for (int64_t line = 0; line < sweep.lines; ++line) {
-    std::byte* values = in + first_row(line) * row_bytes;
-    write_start(first_row(line), out);  // `out` is free until the sweep.
-    stages_.append(out, values, sweep.width);
-    std::memcpy(values, out, row_bytes);
-  }
-  stages_.sweep(sweep);
-  for (int64_t line = 0; problem_.exclusive && line < sweep.lines; ++line)
-    write_start(first_row(line), out + first_row(line) * row_bytes);
 }
 
 Operands Worker::read(OperandSet which, int64_t index, int64_t count) {
@@ -143,10 +145,27 @@ Operands Worker::read(OperandSet which, int64_t index, int64_t count) {
   return operands;
 }
 
+// Several whole (length, inner) arrays move at once, and then each gets its last row.
+const void* Worker::read_arrays_ahead(int64_t index, int64_t count) {
+  const int64_t inner = problem_.inner;
+  const int64_t size = size_of(problem_.result_dtype);
+  const int64_t row_bytes = inner * size;
+  const int64_t arrays = count / (problem_.length * inner);
+  std::memcpy(ahead_ + (problem_.reverse ? row_bytes : 0),
+              readers_[stages_.ahead].read(problem_.reverse ? index : index + inner, count - inner),
+              (count - inner) * size);
+  const auto* from = static_cast<const std::byte*>(initial_.read(line_of(index), arrays * inner));
+  std::byte* last = ahead_ + place(problem_.length - 1, 1, problem_.length) * row_bytes;
+  for (int64_t array = 0; array < arrays; ++array)
+    std::memcpy(last + array * problem_.length * row_bytes, from + array * row_bytes, row_bytes);
+  return ahead_;
+}
+
 // Copies in pieces, each of which is all within the last row of its lines or all outside it.
 const void* Worker::read_ahead(int64_t index, int64_t count) {
   const int64_t inner = problem_.inner;
   const int64_t array = problem_.length * inner;
+  if (count > array) return read_arrays_ahead(index, count);
   const int64_t boundary = problem_.reverse ? inner : array - inner;
   const int64_t size = size_of(problem_.result_dtype);
   assert(size == size_of(problem_.operands[stages_.ahead].dtype));
@@ -158,6 +177,7 @@ const void* Worker::read_ahead(int64_t index, int64_t count) {
         below == problem_.reverse
             ? initial_.read(line_of(at), piece)
             : readers_[stages_.ahead].read(problem_.reverse ? at - inner : at + inner, piece);
+    if (piece == count) return source;
     std::memcpy(ahead_ + done * size, source, piece * size);
   }
   return ahead_;

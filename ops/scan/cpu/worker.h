@@ -56,10 +56,12 @@ class Worker {
   static constexpr int64_t kTileBytes = 8192;
 
   void run_segment(const Segment& segment, const std::byte* before, std::byte* total, bool write);
+  void run_rows(const Segment& segment, std::byte* states);
+  Results results_at(int64_t index) const;
   void run_tile(int64_t start, int64_t next, Sweep sweep, bool write);
-  void sweep_from_initial(int64_t first, const Sweep& sweep);
   Operands read(OperandSet which, int64_t index, int64_t count);
   const void* read_ahead(int64_t index, int64_t count);
+  const void* read_arrays_ahead(int64_t index, int64_t count);
 
   /// The index in an (outer, inner) array of the line through an element.
   int64_t line_of(int64_t index) const {
@@ -77,6 +79,7 @@ class Worker {
   Reader initial_;
   alignas(64) std::byte in_[kTileBytes + 2 * kValuePadding];
   alignas(64) std::byte out_[kTileBytes + 2 * kValuePadding];
+  alignas(64) std::byte starts_[kTileBytes + 2 * kValuePadding];
   alignas(64) std::byte ahead_[kTileBytes];
 };
 

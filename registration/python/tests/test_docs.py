@@ -8,7 +8,7 @@ DOCS = Path(__file__).parents[3] / "docs"
 
 
 @pytest.mark.parametrize(
-    "page", ["python.md", "compile.md", "export.md", "conv.md", "troubleshooting.md"]
+    "page", ["python.md", "scans.md", "conv.md", "compile.md", "export.md", "troubleshooting.md"]
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
