@@ -66,9 +66,10 @@ RewrittenFile::RewrittenFile(const Options& options, std::vector<std::string> pa
   report_ = optimize(script.module, passes_);
   // Afterwards, since a scripted convolution can hold the setting only once it is ours.
   if (options.model_options.fp32) {
-    notes.push_back(
-        c10::str("--fp32 turned TF32 off in ", counted(forbid_tf32(script.module), "convolution"),
-                 " of the file; other operators follow the settings of the process that loads it"));
+    forbid_tf32(script.module);
+    notes.emplace_back(
+        "--fp32 turned TF32 off in the file's convolutions; other operators follow the "
+        "settings of the process that loads it");
   }
   report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
   add_operators(script.module, operators_);

@@ -34,15 +34,10 @@ void forbid_tf32() {
   }
 }
 
-int64_t forbid_tf32(const torch::jit::Module& module) {
-  int64_t changed = 0;
+void forbid_tf32(const torch::jit::Module& module) {
   for (torch::jit::Node* node : nodes_of(module)) {
-    const auto index = argument_index(node, "allow_tf32");
-    if (!index || constant_argument(node, "allow_tf32") == c10::IValue(false)) continue;
-    set_argument(node, *index, false);
-    ++changed;
+    if (const auto index = argument_index(node, "allow_tf32")) set_argument(node, *index, false);
   }
-  return changed;
 }
 
 Tf32SettingsGuard::Tf32SettingsGuard()

@@ -1,7 +1,6 @@
 // TF32, the mode in which a GPU rounds FP32 operands to 11 bits: what allows it, and its ban.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -19,8 +18,8 @@ std::optional<std::string> tf32_allowed_by();
 void forbid_tf32();
 
 /// Tracing writes the setting of that day into each convolution, where it overrides the process's.
-/// Makes each such argument false, in a module that has not run, and returns how many it changed.
-int64_t forbid_tf32(const torch::jit::Module& module);
+/// Makes each such argument false, in a module that has not run.
+void forbid_tf32(const torch::jit::Module& module);
 
 /// Puts torch's TF32 settings back as they were when it was made.
 class Tf32SettingsGuard {

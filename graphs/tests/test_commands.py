@@ -114,7 +114,9 @@ def test_doctor_checks_each_operator(hotops, device, monkeypatch):
     assert torch.__version__.startswith(report["torch"])
     assert report["devices"][0]["memory_bytes"] > 0
     assert {test["operator"] for test in report["self_test"] if test["ok"]} == PUBLIC
-    assert all(0 < test["relative_error"] <= 1e-6 for test in report["self_test"])
+    errors = {test["operator"]: test["relative_error"] for test in report["self_test"]}
+    assert errors.pop("hotops::max_pool2d") == 0  # It rounds nothing.
+    assert all(0 < error <= 1e-6 for error in errors.values())
     text = hotops.ok("doctor", "--device", "cpu")
     assert "HOTOPS_EXAMPLE" in text
     assert "private" not in text
@@ -137,9 +139,8 @@ def test_doctor_checks_each_operator(hotops, device, monkeypatch):
 def test_doctor_says_why_the_kernel_is_off(
     hotops, program, device, variable, value, flags, status, monkeypatch
 ):
-    monkeypatch.setenv(
-        "HOTOPS_CPU_PRODUCTS", "never"
-    )  # The CPU's kernel heeds none of these variables.
+    # The CPU's kernel heeds none of these variables.
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "never")
     # In a process of its own, since torch reads its variable once.
     command = [
         "env",

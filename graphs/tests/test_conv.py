@@ -8,6 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from compiling import operators_run, with_gradients
+from hotops import optimize
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -59,6 +60,27 @@ def test_every_step_is_in_our_kernel(hotops, model, form):
     assert_close(result, model(x))
     assert every["hotops::conv/cpu"] == 4
     assert not any(name in f"{+every}" for name in ("batch_norm", "relu", "aten::add", "silu"))
+
+
+def test_a_callers_autocast_gives_the_dtype_of_the_original(hotops, model):
+    x = torch.randn(2, 3, 16, 16)
+    traced = optimized(hotops, FORMS["traced"](model))
+    exported = optimize(torch.export.export(model, (x,))).module()
+    with torch.no_grad(), torch.autocast("cpu"):
+        for fast in traced, exported:
+            assert_close(fast(x), model(x), rtol=2**-5, atol=2**-5)
+
+
+def test_an_exported_sum_stays_in_place():
+    class Shortcut(nn.Conv1d):
+        def forward(self, x):
+            return super().forward(x).add_(x)
+
+    x = torch.randn(1, 2, 3)
+    fast = optimize(torch.export.export(Shortcut(2, 2, 1), (x,))).module()
+    assert "add_" in fast.code and "aten.add" not in fast.code
+    with torch.autocast("cpu"):
+        assert fast(x).dtype == torch.bfloat16
 
 
 def test_statistics_that_are_loaded_later_are_seen(hotops, model):

@@ -86,9 +86,11 @@ def test_compile(name, device, monkeypatch):
     fast = torch.compile(model, backend="hotops", fullgraph=True)
     every, own = check_results(case, model, fast, case.inputs(device, *EXAMPLE))
     assert not every[f"hotops::{case.never}"]
-    if name.startswith(("attention", "cumsum", "scan", "linear")) or case.runs == "gated_linear":
+    taken = "attention", "cumsum", "linear", *["scan"] * (device == "cpu")
+    if name.startswith(taken) or case.runs == "gated_linear":
         assert not case.runs or every[f"hotops::{case.runs}"], every
         assert not any(own[f"aten::{name}"] for name in case.gone.split()), +own
-    else:  # Element-wise work and convolutions are Inductor's.
+    else:  # Element-wise work, convolutions and the other scans of a GPU are Inductor's.
         left = "rotary", "swish", "layer_norm", "rms_norm", "conv_block", "max_pool2d"
+        left += "cumprod", "logcumsumexp", "stepwise_recurrence"
         assert not any(every[f"hotops::{x}"] for x in left)

@@ -85,6 +85,12 @@ def test_the_result_is_a_program_like_any_other(go_on, preserved):
     assert_close(go_on(optimize(program))(x), program.module()(x))
 
 
+def test_a_join_into_a_given_tensor_is_left_alone():
+    model = Function(lambda x: torch.cat([x] * 8, out=x.new_empty(16)))
+    x = torch.randn(2)
+    assert_close(optimize(export(model, (x,))).module()(x), model(x))
+
+
 def test_passes_are_chosen_by_name(program):
     def ours(**choice):
         return {name for name in calls_in(optimize(program, **choice)) if "hotops" in name}

@@ -273,7 +273,7 @@ def test_fp32_is_written_into_the_files_convolutions(report, frozen):
     found = report("model.pt", "randn:1x2x3x3", "--fp32")
     assert found["verified"]
     assert allows_tf32("fast.pt") == [False, False]
-    assert "2 convolutions" in notes(found)
+    assert "TF32 off in the file's convolutions" in notes(found)
 
 
 def test_a_file_for_the_mobile_interpreter_is_said_to_have_no_bytecode(hotops, save_script):

@@ -17,7 +17,8 @@
 namespace hotops::ops::conv::stock {
 namespace {
 
-/// Only this private operator, which traces hold, takes the settings as arguments.
+/// Only this private operator, which traces hold, takes the settings as arguments. Autocast on a
+/// CPU does not know it.
 at::Tensor with_settings(const Convolution& call, const at::Tensor& batch) {
   const at::Context& context = at::globalContext();
   const auto& [allow_tf32, benchmark, deterministic] = call.cudnn;
@@ -47,7 +48,8 @@ at::Tensor convolve(const Convolution& call) {
   const int64_t dims = weight.dim() - 2;
   TORCH_CHECK_VALUE(dims >= 1 && dims <= 3, "hotops::conv: the weight has ", weight.dim(),
                     " dims, and needs 3, 4 or 5: out channels, in channels, and the kernel's");
-  if ((cudnn.allow_tf32 || cudnn.benchmark || cudnn.deterministic) && !x.is_complex()) {
+  if (x.is_cuda() && !x.is_complex() &&
+      (cudnn.allow_tf32 || cudnn.benchmark || cudnn.deterministic)) {
     return x.dim() == dims + 1 ? with_settings(call, x.unsqueeze(0)).squeeze(0)
                                : with_settings(call, x);
   }
@@ -65,8 +67,10 @@ at::Tensor activate(at::Tensor y, const Nonlinearity& activation) {
     case Piecewise::kHardswish:
       return in_place ? at::hardswish_(y) : at::hardswish(y);
     case Piecewise::kLeakyRelu:
-      return in_place ? at::leaky_relu_(y, activation.negative_slope)
-                      : at::leaky_relu(y, activation.negative_slope);
+      // With a negative slope, the result does not tell the derivative.
+      return in_place && activation.negative_slope >= 0
+                 ? at::leaky_relu_(y, activation.negative_slope)
+                 : at::leaky_relu(y, activation.negative_slope);
     case Piecewise::kNone:
       break;
   }

@@ -27,7 +27,7 @@ class Derivatives {
       // A gate that multiplies 0 has no effect, even if the later gates' product overflows.
       const Tensor before = previous(*h, initial, lines, reverse);
       gates = terms.masked_fill(terms.isinf().logical_and(before.eq(0)), 0).mul(before);
-      gates = gates.to(dtype).contiguous();
+      gates = gates.to(operand_dtype(dtype, a)).contiguous();
     }
     return {gates, of_b ? terms.to(dtype) : Tensor()};
   }

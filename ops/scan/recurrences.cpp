@@ -153,7 +153,8 @@ TensorPair recurrence_backward(const Tensor& grad, const Tensor& a, const Option
   }
   auto [first, second] = scan.run();
   if (kind == Kind::kTermGradient) std::swap(first, second);
-  return {rounded(first, dtype), rounded(second, dtype)};
+  // That of a single gate is yet to be summed, which would overflow fp16.
+  return {first, rounded(second, dtype)};
 }
 
 Tensor segmented_cumsum(const Tensor& x, const Tensor& starts, int64_t dim,

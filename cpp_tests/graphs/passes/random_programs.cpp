@@ -211,6 +211,9 @@ void check_random_programs(const std::vector<Chain>& chains, const graphs::passe
     const std::string source = ProgramWriter(chains, seed).write(is_integral ? 1 : 3);
     SCOPED_TRACE(c10::str("seed ", seed, ", ", dtype, source));
     Module original = model_of(source, dtype, device);
+    // TorchScript itself would change such a program, in the copies below.
+    if (graphs::passes::loses_a_write_when_loaded(*original.get_method("forward").graph()))
+      continue;
     Module rewritten = saved_and_loaded(original, device);
     const graphs::passes::Plan plan(rewritten, passes);
     for (const graphs::Rewrite& rewrite : plan.report().rewrites) applied.insert(rewrite.pattern);

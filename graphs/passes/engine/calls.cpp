@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/passes/lower_tuples.h>
 #include <torch/csrc/jit/passes/peephole.h>
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "graphs/passes/engine/effects.h"
@@ -38,16 +39,6 @@ void simplify(std::shared_ptr<Graph>& graph) {
   for (Node* node : all_nodes(*graph)) {
     if (node->hasAttribute(mark)) node->destroy();
   }
-}
-
-/// Loading a model drops the writes that AliasDb finds unread, and so one that is read only through
-/// an undeclared alias. Behind a call, such a write was safe.
-bool loses_a_write_when_loaded(Graph& graph) {
-  const size_t writes = tensor_writes(graph).size();
-  if (writes == 0) return false;
-  const std::shared_ptr<Graph> loaded = graph.copy();
-  torch::jit::EliminateDeadCode(loaded);
-  return tensor_writes(*loaded).size() < writes;
 }
 
 struct CallOrder {
@@ -95,6 +86,15 @@ std::vector<GraphFunction*> functions_of(const torch::jit::Module& model) {
     for (GraphFunction* function : methods_and_hooks(module)) order.visit(function);
   }
   return order.functions;
+}
+
+bool loses_a_write_when_loaded(Graph& graph) {
+  const std::vector<Node*> writes = tensor_writes(graph);
+  // Dead code ends in a result that nothing uses.
+  if (std::ranges::all_of(writes, [](const Node* write) { return write->hasUses(); })) return false;
+  const std::shared_ptr<Graph> loaded = graph.copy();
+  torch::jit::EliminateDeadCode(loaded);
+  return tensor_writes(*loaded).size() < writes.size();
 }
 
 std::shared_ptr<Graph> inline_calls(Graph& graph,

@@ -26,6 +26,10 @@ std::vector<GraphFunction*> functions_of(GraphFunction& function);
 /// The same for every method and hook of a model and of its submodules.
 std::vector<GraphFunction*> functions_of(const torch::jit::Module& model);
 
+/// Loading a model drops the writes that AliasDb finds unread, and so one that is read only through
+/// an undeclared alias. Such a write is safe while its tensor goes into a call or a list.
+bool loses_a_write_when_loaded(Graph& graph);
+
 /// A copy of `graph` with each call replaced by the body that `body_of` gives, unless that is null,
 /// and with the branches that this decides, such as `if inplace`, folded away. Null if there is no
 /// such call, or if that could lose a write.

@@ -25,8 +25,9 @@ bool leaks_an_intermediate(const Match& match) {
       }
     }
   }
-  return std::ranges::any_of(match.operands,
-                             [&](const Value* value) { return is_matched(match, value->node()); });
+  return std::ranges::any_of(match.operands, [&](const Value* value) {
+    return std::ranges::count(match.nodes, value->node()) > 0;
+  });
 }
 
 /// Whether nobody can tell if a matched node's write to `target` is left out.
@@ -89,8 +90,7 @@ bool reorders_draws(const Match& match, const Node* place) {
 
 /// Whether `node` can run at the place. A layer reads its weights just before it uses them, so
 /// those reads may have to move too.
-bool bring(const Match& match, Node* node, Placement& placement) {
-  const std::vector<Node*> moving = with_nested(match.nodes);
+bool bring(const Match& match, std::span<Node* const> moving, Node* node, Placement& placement) {
   for (const Node* part : with_nested({node})) {
     if (!match.memory->can_move(part, placement.place, moving)) return false;
   }
@@ -106,7 +106,7 @@ bool bring(const Match& match, Node* node, Placement& placement) {
                          kind == prim::ListConstruct || kind == aten::t;
     const auto is_made_by_match = [&](Value* part) { return is_matched(match, part->node()); };
     if (!is_free || std::ranges::any_of(source->inputs(), is_made_by_match) ||
-        !bring(match, source, placement)) {
+        !bring(match, moving, source, placement)) {
       return false;
     }
     placement.hoisted.push_back(source);
@@ -133,8 +133,9 @@ std::optional<Placement> find_placement(const Match& match) {
   }
   Placement placement{.place = latest_place(match)};
   if (reorders_draws(match, placement.place)) return std::nullopt;
+  const std::vector<Node*> moving = with_nested(match.nodes);
   for (Node* node : match.nodes) {
-    if (!bring(match, node, placement)) return std::nullopt;
+    if (!bring(match, moving, node, placement)) return std::nullopt;
   }
   for (const Value* operand : match.saved) {
     if (match.memory->is_written_from(operand, placement.place)) return std::nullopt;

@@ -5,16 +5,20 @@ from typing import Any
 import torch
 from torch import Size, Tensor
 
-from ._sharding import Labels, Strategy, broadcast_labels, splits, strategies
+from ._sharding import Labels, Strategy, broadcast_labels, hand_over, splits, strategies
+
+
+def _as_list(option: int | list[int]) -> list[int]:
+    return [option] if isinstance(option, int) else option
 
 
 def conv(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: list[int] | None = None,
-    padding: list[int] | None = None,
-    dilation: list[int] | None = None,
+    stride: int | list[int] = 1,
+    padding: int | list[int] = 0,
+    dilation: int | list[int] = 1,
     groups: int = 1,
     scale: Tensor | None = None,
     shift: Tensor | None = None,
@@ -32,9 +36,9 @@ def conv(
         x,
         weight,
         bias,
-        [1] if stride is None else stride,
-        [0] if padding is None else padding,
-        [1] if dilation is None else dilation,
+        _as_list(stride),
+        _as_list(padding),
+        _as_list(dilation),
         groups,
         scale=scale,
         shift=shift,
@@ -45,20 +49,51 @@ def conv(
     )
 
 
-@splits("conv")
+# DTensor moves only positional arguments to where a rule wants them. So it gets this operator,
+# which is `conv` with its keyword tensors right after `x`.
+_FRAGMENT = torch.library.Library("hotops", "FRAGMENT")
+_FRAGMENT.define(
+    "_conv_by_position(Tensor x, Tensor? scale, Tensor? shift, Tensor? residual, Tensor weight, "
+    "Tensor? bias=None, SymInt[] stride=[1], SymInt[] padding=[0], SymInt[] dilation=[1], "
+    'SymInt groups=1, *, str activation="none", bool? allow_tf32=None, '
+    "float negative_slope=0.01) -> Tensor"
+)
+_STEPS = "scale", "shift", "residual"
+
+
+def _by_name(x: Tensor, *args: Any, **options: Any) -> Tensor:
+    return torch.ops.hotops.conv(x, *args[3:], **dict(zip(_STEPS, args, strict=False)), **options)
+
+
+def _by_position(_: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    options = {name: value for name, value in kwargs.items() if name not in _STEPS}
+    return torch.ops.hotops._conv_by_position(
+        args[0], *map(kwargs.get, _STEPS), *args[1:], **options
+    )
+
+
+_FRAGMENT.impl("_conv_by_position", _by_name, "CompositeExplicitAutograd")
+hand_over("conv", _by_position)
+
+
+@splits("_conv_by_position")
 def _conv_rule(
-    x: Size, weight: Size, bias: Size | None = None, *options: Any, **steps: Any
+    x: Size,
+    scale: Size | None,
+    shift: Size | None,
+    residual: Size | None,
+    weight: Size,
+    bias: Size | None = None,
+    *_: Any,
+    **__: Any,
 ) -> list[Strategy]:
     """Along the batch, or without groups along the output channels."""
     channels = len(x) - len(weight) + 1  # The dim that has them.
-    operands: list[Labels] = [[0] * channels, [channels], *[[channels]] * (bias is not None)]
     dims = [*range(channels), *[channels] * (x[channels] == weight[1])]
+    if residual is not None and len(residual) > len(x):  # The result has more dims in front.
+        dims = []
     result = [*x[:channels], weight[0], *[-1] * (len(weight) - 2)]
-    for name, shape in steps.items():
-        if name in ("scale", "shift") and shape is not None:
-            operands.append([channels])
-        elif name == "residual" and shape is not None:
-            operands.append(broadcast_labels(shape[-len(x) :], result))
-            if len(shape) > len(x):  # It adds dims to the result, in front of those.
-                dims = []
-    return strategies(dims, operands)
+    added = broadcast_labels((residual or ())[-len(x) :], result)
+    labels: list[Labels] = [[0] * channels, [channels], [channels], added, [channels], [channels]]
+    shapes = x, scale, shift, residual, weight, bias
+    return strategies(dims, [own for own, s in zip(labels, shapes, strict=True) if s is not None])

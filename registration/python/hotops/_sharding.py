@@ -59,6 +59,16 @@ def splits(*operators: str, with_ranks: bool = False) -> Callable[[Rule], Rule]:
     return decorate
 
 
+def hand_over(name: str, handler: Callable[..., Any]) -> None:
+    """Has DTensor call `handler(operator, args, kwargs)` in the place of a rule."""
+    if torch.distributed.is_available():
+        from torch.distributed.tensor import DTensor
+
+        DTensor._op_dispatcher._custom_op_handlers[getattr(torch.ops.hotops, name).default] = (
+            handler
+        )
+
+
 def _register(
     operator: torch._ops.OpOverload, rule: Callable[..., list[Strategy]], with_ranks: bool
 ) -> None:

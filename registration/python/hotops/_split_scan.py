@@ -23,7 +23,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ._sharding import Labels, broadcast_labels
+from ._sharding import Labels, broadcast_labels, hand_over
 
 if torch.distributed.is_available():
     from torch.distributed import distributed_c10d as c10d
@@ -80,9 +80,7 @@ def scans_shards(name: str) -> Callable[[ShardScan], ShardScan]:
     """
 
     def decorate(scan: ShardScan) -> ShardScan:
-        if torch.distributed.is_available():
-            operator = getattr(torch.ops.hotops, name).default
-            DTensor._op_dispatcher._custom_op_handlers[operator] = functools.partial(_run, scan)
+        hand_over(name, functools.partial(_run, scan))
         return scan
 
     return decorate

@@ -23,10 +23,9 @@ TensorPair recurrence_backward_meta(const Tensor& grad, const Tensor& a, const O
                                     const OptionalTensor& initial, int64_t dim, bool /*reverse*/,
                                     bool of_b) {
   const Lines lines = ops::scan::gradient_lines(grad, {a, h.value_or(a)}, dim, initial);
-  const auto gradient = [&](bool is_wanted) {
-    return is_wanted ? empty_for(lines, grad, grad.scalar_type()) : Tensor();
-  };
-  return {gradient(is_given(h)), gradient(of_b)};
+  const at::ScalarType dtype = grad.scalar_type();
+  return {is_given(h) ? empty_for(lines, grad, ops::scan::operand_dtype(dtype, a)) : Tensor(),
+          of_b ? empty_for(lines, grad, dtype) : Tensor()};
 }
 
 Tensor segmented_cumsum_meta(const Tensor& x, const Tensor& starts, int64_t dim,

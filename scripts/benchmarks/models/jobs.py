@@ -111,7 +111,7 @@ def onnxruntime(
     settings.add_session_config_entry("session.force_spinning_stop", "1")
     session = runtime.InferenceSession(path, settings)
     feed = {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), inputs, strict=True)}
-    models = [pair.original, pair.optimized, lambda *_: session.run(None, feed)]
+    models: list[Callable] = [pair.original, pair.optimized, lambda *_: session.run(None, feed)]
     times = median_ms(models, inputs, options.iters, wait_for_turn)
     return (
         describe(inputs)

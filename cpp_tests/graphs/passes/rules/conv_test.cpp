@@ -58,10 +58,21 @@ TEST(ConvPass, LeavesNearMissesAlone) {
   });
 }
 
+TEST(ConvPass, TheModelsOwnChecksStillRaiseInEvalMode) {
+  const std::string start = kStatistics + kConv, norm = normed("self.training");
+  for (const std::string& steps :
+       {"assert c.size(0) == 5\n" + norm, "assert k == 5\n" + norm,
+        norm + "assert n.size(0) == 5\n", norm + "assert x.dim() == 5\n"}) {
+    Module model = saved_and_loaded(model_with(forward_source(start + steps + "return n.relu()")));
+    graphs::optimize(model);
+    EXPECT_THROW(model.forward(forward_inputs(at::kFloat)), std::exception) << steps;
+  }
+}
+
 TEST(ConvPass, ANormWithAFlagGetsABranchUnlessOtherWorkLiesBetween) {
   const std::string start = kStatistics + "c = torch.conv1d(x[None], y.unsqueeze(2))\n",
                     norm = normed("self.training");
-  const std::string check = "assert c.size(1) == 4\n";
+  const std::string check = "assert c.dim() == 3\n";
   const std::vector<RewriteCase> cases = {
       {start + check + norm + "return (n + y).relu(), mean",
        "conv_block conv_block+running_mean+residual+relu"},

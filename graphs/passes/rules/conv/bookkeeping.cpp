@@ -47,13 +47,19 @@ bool is_same_flag(const Value* a, const Value* b) {
 bool take_bookkeeping(Node* convolution, Match& match) {
   Node* const root = match.root();
   if (convolution->owningBlock() != root->owningBlock()) return false;
+  std::set<const Value*> about_dims;
   for (Node* node = convolution->next(); node != root; node = node->next()) {
     if (only_names_a_value(node) || std::ranges::count(match.nodes, node) > 0) continue;
     const bool is_for_training =
         node->kind() == prim::If && is_same_flag(node->input(), match.training) &&
         node->blocks()[1]->nodes().begin() == node->blocks()[1]->nodes().end();
     if (!is_check(node, is_for_training)) return false;
-    match.nodes.push_back(node);
+    const bool checks_dims =
+        (node->kind() == aten::dim && node->input() == convolution->output()) ||
+        std::ranges::any_of(node->inputs(), [&](Value* in) { return about_dims.contains(in); });
+    if (checks_dims) about_dims.insert(node->outputs().begin(), node->outputs().end());
+    // Any other check is the model's own, and stays where it is.
+    if (is_for_training || checks_dims) match.nodes.push_back(node);
   }
   return true;
 }

@@ -4,9 +4,10 @@
 
 namespace hotops::graphs::passes::conv {
 
-/// A scripted batch norm checks the shape of its input, and in training counts its calls. This adds
-/// that code to a match of a convolution and such a norm, whose flag is `match.training`. It fails
-/// if anything else that computes lies between the convolution and the outermost node.
+/// A scripted batch norm checks the number of its input's dims, and in training its shape too, and
+/// counts its calls. This adds that code to a match of a convolution and such a norm, whose flag is
+/// `match.training`. It fails if anything else that computes lies between the convolution and the
+/// outermost node.
 bool take_bookkeeping(Node* convolution, Match& match);
 
 }  // namespace hotops::graphs::passes::conv

@@ -4,9 +4,13 @@
 // level, each combination would take an exponential. Here a level is a multiple of 512, so the
 // lower of two sums is scaled by 1, by exp(-512) or by 0, and an element takes one exp and one log
 // in all.
+//
+// A sum near 1 would lose the digits of a result near 0. So there is one more level, kNearOne,
+// whose values stand for 1 + sum.
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <numbers>
 
@@ -23,16 +27,22 @@ struct AddExponentials {
   static constexpr double kInfinity = std::numeric_limits<double>::infinity();
   static constexpr double kStep = 512;
   static constexpr double kStepDown = 0x1.44109edb20931p-739;  // exp(-kStep)
+  static constexpr double kNearOne = 0x1p-60;  // Beside a multiple of kStep, it rounds away.
 
   static Pack identity() { return {splat(-kInfinity), Lanes{}}; }
+
+  static Lanes whole_sum(Pack pack) {
+    return pack.first == kNearOne ? pack.second + 1 : pack.second;
+  }
 
   static Pack combine(Pack earlier, Pack later) {
     const auto rises = earlier.first < later.first;
     const Pack high = select(rises, later, earlier);
     const Pack low = select(rises, earlier, later);
-    const Lanes below = low.first + kStep == high.first ? splat(kStepDown) : Lanes{};
-    const Lanes scale = low.first == high.first ? splat(1.0) : below;
-    return {high.first, multiply_add(low.second, scale, high.second)};
+    const Lanes gap = high.first - low.first;
+    const Lanes below = gap == kStep ? splat(kStepDown) : Lanes{};
+    const Lanes scale = low.first == high.first || gap < 1 ? splat(1.0) : below;
+    return {high.first, multiply_add(whole_sum(low), scale, high.second)};
   }
 
   /// exp(a - b), which is 1 for equal infinities too.
@@ -81,17 +91,29 @@ struct LogSum {
   static constexpr int kOperands = 1;
   static constexpr int kResults = 1;
   static constexpr OperandSet kLifted = 0b1;
-  static constexpr OperandSet kProjected = 0;
+  static constexpr OperandSet kProjected = 0b1;
   static constexpr bool kExclusive = false;
 
   [[gnu::flatten]] static void lift(const Operands& in, int64_t size, void* values) {
-    const auto value = [](Op::Lanes x) { return Op::from_logarithm(x); };
+    const auto value = [](Op::Lanes x) {
+      Op::Lanes series = splat(1.0 / 120);  // Of exp(x) - 1, over x.
+      for (const double term : {1.0 / 24, 1.0 / 6, 0.5, 1.0})
+        series = multiply_add(series, x, splat(term));
+      return select(magnitude(x) < 0x1p-10, Op::Pack{splat(Op::kNearOne), series * x},
+                    Op::from_logarithm(x));
+    };
     lift_packs<T>(size, static_cast<Op::Value*>(values), value, as<T>(in[0]));
   }
-  [[gnu::flatten]] static void project(const void* values, const Operands&, int64_t size,
+  [[gnu::flatten]] static void project(const void* values, const Operands& in, int64_t size,
                                        const Results& out) {
-    const auto result = [](Op::Pack sums) { return sums.first + logarithm(sums.second); };
-    project_packs<T>(size, out[0], result, as<Op::Value>(values));
+    const auto result = [](Op::Pack sums, Op::Lanes x) {
+      const Op::Lanes whole = Op::whole_sum(sums);
+      // What adding 1 rounded away, times the logarithm's slope where that counts.
+      const Op::Lanes lost = (sums.second - (whole - 1)) * (whole < 2 ? 2 - whole : Op::Lanes{});
+      const Op::Lanes y = (sums.first == Op::kNearOne ? lost : sums.first) + logarithm(whole);
+      return y < x ? x : y;
+    };
+    project_packs<T>(size, out[0], result, as<Op::Value>(values), as<T>(in[0]));
   }
 };
 

@@ -118,24 +118,31 @@ struct Recurrence {
   }
 };
 
+/// sum * factor, where a gradient's sum may have overflowed: a factor of 0 still gives 0.
+inline Vec<double> times_or_zero(Vec<double> sum, Vec<double> factor) {
+  const auto is_infinite = magnitude(sum) == std::numeric_limits<double>::infinity();
+  return factor == 0 && is_infinite ? factor : sum * factor;
+}
+
+struct ComposeGradients : Compose<double> {
+  static Pack combine(Pack earlier, Pack later) {
+    return {later.first * earlier.first, times_or_zero(earlier.second, later.first) + later.second};
+  }
+};
+
 /// The gradient of b[t] is grad[t] plus what step t + 1 hands back, which is a[t + 1] times the
 /// gradient of b[t + 1]. That of a[t] is the same times h[t - 1].
 template <class T>
 struct GradientSteps {
-  using Op = Compose<double>;
+  using Op = ComposeGradients;
   using Map = Op::Value;
   using Maps = Op::Pack;
   using Lanes = Vec<double>;
   static constexpr OperandSet kLifted = 0b011;
   static constexpr bool kExclusive = true;
 
-  /// A gate that multiplies 0 has no effect, even if the later gates' product overflows.
-  static Lanes times_state(Lanes sum, Lanes h) {
-    return h == 0 && magnitude(sum) == std::numeric_limits<double>::infinity() ? h : sum * h;
-  }
-
   [[gnu::flatten]] static void lift(const Operands& in, int64_t size, void* values) {
-    const auto map = [](Lanes grad, Lanes a) { return Maps{a, a * grad}; };
+    const auto map = [](Lanes grad, Lanes a) { return Maps{a, times_or_zero(grad, a)}; };
     lift_packs<T>(size, static_cast<Map*>(values), map, as<T>(in[0]), as<T>(in[1]));
   }
   static void start(const void*, int64_t size, void* values) {
@@ -149,7 +156,7 @@ struct GradientSteps {
   [[gnu::flatten, gnu::noinline]] static void of_a(const void* values, const Operands& in,
                                                    int64_t size, void* result) {
     const auto gradient = [](Maps maps, Lanes grad, Lanes h) {
-      return times_state(grad + maps.second, h);
+      return times_or_zero(grad + maps.second, h);
     };
     project_packs<T>(size, result, gradient, as<Map>(values), as<T>(in[0]), as<T>(in[2]));
   }
@@ -173,11 +180,11 @@ struct RecurrenceGradients : GradientSteps<T> {
     using Lanes = Vec<double>;
     const auto of_b = [](Lanes& handed, Lanes grad, Lanes a) {
       const Lanes sum = grad + handed;
-      handed = a * sum;
+      handed = times_or_zero(sum, a);
       return sum;
     };
     const auto of_a = [=](Lanes& handed, Lanes grad, Lanes a, Lanes h) {
-      return GradientSteps<T>::times_state(of_b(handed, grad, a), h);
+      return times_or_zero(of_b(handed, grad, a), h);
     };
     if constexpr (kOfA && kOfB) {
       const auto sum = [](const Lanes& handed, Lanes grad) { return grad + handed; };

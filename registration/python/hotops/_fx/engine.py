@@ -196,8 +196,8 @@ class Rewriter:
             replacements = self._record(fusion, recorder)
         except (UnrecordableError, RuntimeError, IndexError):
             replacements = None  # The replacement refuses inputs that the steps take.
-        inputs = (x for node in recorder.added for x in node.all_input_nodes)
-        if replacements is None or not all(x < place and x not in fusion.steps for x in inputs):
+        inputs = {x for node in recorder.added for x in node.all_input_nodes}
+        if replacements is None or inputs & set(fusion.steps) or not all(x < place for x in inputs):
             recorder.undo()
             return False
 

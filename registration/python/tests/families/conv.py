@@ -126,6 +126,8 @@ def check_shards(split):
         result = call.ours(*map(split, inputs, dims))
         assert dim is None or result.placements[0].is_shard(dim)
         assert_close(result.full_tensor(), call.stock(*inputs))
+    bare = torch.ops.hotops.conv(split(inputs[0], 0), split(inputs[1], None), None, [2])
+    assert_close(bare.full_tensor(), convolved(*inputs[:2], stride=[2]))
 
 
 WINDOW = {"stride": [1], "padding": [1], "dilation": [1], "groups": 1}

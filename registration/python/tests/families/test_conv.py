@@ -89,6 +89,21 @@ def test_the_slope_is_passed_on():
     assert y.tolist() == [[-6, 2]]
 
 
+def test_a_negative_slope_has_a_tangent():
+    def leaky(x):
+        return ops.conv(x, torch.ones(1, 1, 1), activation="leaky_relu", negative_slope=-0.5)
+
+    x = torch.tensor([[-2.0, 2]])
+    assert torch.func.jvp(leaky, (x,), (torch.ones(1, 2),))[1].tolist() == [[-0.5, 1]]
+
+
+@pytest.mark.parametrize("allow_tf32", [None, False, True])
+def test_autocast_applies_whatever_cudnn_is_told(allow_tf32, device):
+    x = torch.ones(2, 2, 2, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        assert ops.conv(x, x, allow_tf32=allow_tf32).dtype == torch.bfloat16
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -100,8 +100,12 @@ def test_the_switch_hands_products_to_stock(monkeypatch):
     assert counted_routes(call)[1] == {"matmul/stock": 1}
 
 
-def test_allowing_a_lower_precision_does_not_lower_ours(monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+def test_allowing_a_lower_precision_does_not_lower_ours():
     a, b = torch.randn(2, 200, 200)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        c = product(a, b)
+    finally:
+        torch.set_float32_matmul_precision("highest")
     exact = a.double() @ b.double()
-    assert (product(a, b) - exact).norm() <= 1e-6 * exact.norm()
+    assert (c - exact).norm() <= 1e-6 * exact.norm()

@@ -253,3 +253,36 @@ def test_cuda_autocast_gives_the_dtypes_of_stock():
         assert ops.logcumsumexp(x, 0).dtype == x.logcumsumexp(0).dtype
         assert ops.segmented_cumsum(x, x, 0).dtype == x.cumsum(0).dtype
         assert ops.recurrence(x, x, 0).dtype == (x * x + x).dtype
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "line", [[1e-20], [-1e-12], [0, -50], [-60, 0, -50, -600, 0, 300], [9e-4, -8, 1e-9]]
+)
+def test_a_log_sum_near_zero_keeps_its_digits(line, dtype):
+    x = torch.tensor(line, dtype=dtype)
+    with taking("scan/cpu"):
+        y = ops.logcumsumexp(x, 0)
+    assert_close(y, x.double().logcumsumexp(0).to(dtype), rtol=4 * torch.finfo(dtype).eps, atol=0)
+
+
+def test_a_log_sum_is_never_under_its_own_element():
+    x = torch.randn(300, 200, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 20
+    assert all((ops.logcumsumexp(x, dim) >= x).all() for dim in (0, 1))
+
+
+@pytest.mark.parametrize("factor", [2.0, 1e30])
+@pytest.mark.parametrize("columns", [1, 40])
+def test_a_zero_shields_the_gradients_before_it_from_an_overflow_behind(factor, columns):
+    line = torch.tensor([1.0, 1, 0, *[1] * 20, *[factor] * 1100])
+    x = line[:, None].repeat(1, columns).requires_grad_()
+    ops.cumprod(x, 0).sum().backward()
+    assert x.grad[:4].T.tolist() == [[2, 1, INF, 0]] * columns
+
+
+def test_a_single_gates_gradient_is_summed_in_its_own_precision():
+    a, b = torch.tensor(0.9, requires_grad=True), torch.ones(4, 256, 8)
+    ours, wide = (
+        torch.autograd.grad(ops.recurrence(a, x, 1).float().sum(), a) for x in (b.half(), b)
+    )
+    assert_close(ours, wide, rtol=1e-3, atol=0)

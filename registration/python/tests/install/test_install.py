@@ -40,6 +40,10 @@ def site(prefix, tmp_path):
     site = shutil.copytree(prefix, tmp_path / "site/_hotops").parent
     for package in ("hotops", "_hotops"):
         shutil.copytree(ROOT / "registration/python" / package, site / package, dirs_exist_ok=True)
+    declared = r'\[project.entry-points.(\w+)\]\n(\w+) = "(.*)"'
+    group, name, target = re.search(declared, (ROOT / "pyproject.toml").read_text()).groups()
+    (site / "hotops-0.dist-info").mkdir()
+    (site / "hotops-0.dist-info/entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
     (site / "bin").mkdir()
     (site / "bin/hotops").write_text(f"#!{sys.executable}\nimport _hotops\n_hotops.main()\n")
     (site / "bin/hotops").chmod(0o755)

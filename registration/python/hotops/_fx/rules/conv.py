@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..engine import FP32, Rule, matching
+from ..engine import FP32, Fusion, Rewriter, Rule, matching
 from ..patterns import (
     Pattern,
     anything,
@@ -39,18 +39,28 @@ def _rule(name: str, pattern: Pattern, build: Any) -> Rule:
 
 def _block(*steps: str) -> Pattern:
     """A `conv_block` that has at most these arguments besides its convolution's."""
-    given = {name: argument(name) for name in steps}
+    given: dict[str, Any] = {name: argument(name) for name in steps}
     return op("hotops.conv_block", *map(argument, _OPERANDS), **given)
 
 
-def _build(first: Tensor | None = None, y: Tensor | None = None, **given: Any) -> Tensor | None:
-    """`first` is the left term of a sum, and `y` an activation's input."""
+def _build(y: Tensor | None = None, **given: Any) -> Tensor | None:
+    """`y` is an activation's input, which the new block has no use for."""
     if isinstance(given["padding"], str):
         return None
-    if first is not None and first is given["residual"]:
-        given["addition"] = "radd"
     operands = [given.pop(name) for name in _OPERANDS]
     return ops.conv_block(*operands, **given)
+
+
+def _residual(node: Any, rewriter: Rewriter) -> Fusion | None:
+    """An addition stays in place, since under autocast that decides its dtype."""
+
+    def build(first: Tensor, **given: Any) -> Tensor | None:
+        is_in_place = node.target._schema.is_mutable
+        if first is given["residual"]:
+            return None if is_in_place else _build(addition="radd", **given)
+        return _build(addition="add_" if is_in_place else "add", **given)
+
+    return matching(_SUM, build)(node, rewriter)
 
 
 def _convolution() -> Pattern:
@@ -81,6 +91,7 @@ def _max_pool2d() -> Pattern:
     return either(op("max_pool2d", *inputs), item(op("max_pool2d_with_indices", *inputs)))
 
 
+_SUM = sum_of(_block(*_NORM, *_AFFINE))
 _y = named("y", _block(*_NORM, *_AFFINE, "residual", "addition"))
 _gate = op("clamp", op("clamp", plus(_y, number(3)), min=0), max=6)
 
@@ -92,7 +103,7 @@ RULES = [
         op("add", op("mul", _block(), tensor("scale")), tensor("shift")),
         _build,
     ),
-    _rule("residual after a convolution", sum_of(_block(*_NORM, *_AFFINE)), _build),
+    Rule("conv", "residual after a convolution", _residual, FP32, saves_more=False),
     _activation("relu", op("relu", _y)),
     _activation("swish", swish_of(_y)),
     _activation("relu6", op("relu6", _y), op("hardtanh", _y, 0, 6)),

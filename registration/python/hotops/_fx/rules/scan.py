@@ -85,7 +85,7 @@ def _stacked(node: Node) -> tuple[list[Node], int, list[Node], bool] | None:
 
     Decomposed, `stack` is a `cat` of views with one more dim, or else a view of a plain `cat`.
     """
-    if name_of(node) not in ("stack", "cat"):
+    if name_of(node) not in ("stack", "cat") or written_by(node):
         return None
     parts, dim = arguments(node).values()
     dim %= value(node).dim()
