@@ -59,12 +59,12 @@ class Operator<Op, Result(Args...)> {
     if (!is_taken()) library.impl(Op::kName, torch::dispatch(key, kernel));
   }
 
-  static Result call(Args... args) { return handle().call(args...); }
+  static Result call(Args... args) { return handle().call(std::forward<Args>(args)...); }
 
   /// Continues the call that reached an Autograd kernel with `keys`.
   static Result below_autograd(c10::DispatchKeySet keys, Args... args) {
     const at::AutoDispatchBelowADInplaceOrView guard;
-    return handle().redispatch(keys & c10::after_autograd_keyset, args...);
+    return handle().redispatch(keys & c10::after_autograd_keyset, std::forward<Args>(args)...);
   }
 
  protected:

@@ -1,6 +1,5 @@
 // A convolution and the steps that follow it in a model. Our kernel takes as many of them as it
 // can, from the first on, and the rest are stock's.
-#include <ATen/Context.h>
 #include <ATen/ops/batch_norm.h>
 
 #include "ops/common/dims.h"
@@ -41,14 +40,14 @@ struct Steps {
   }
 };
 
-/// A flat view of a tensor that broadcasts along the channels alone. Any other becomes one that no
-/// kernel takes for a value per channel.
-Tensor flat_channels(In values, const Convolution& call) {
-  if (!values.defined()) return values;
-  const bool is_column = values.layout() == c10::kStrided && values.dim() <= call.x.dim() &&
-                         ops::size_at(values.sizes(), call.weight.dim() - 1) == values.numel();
-  return is_column ? values.flatten() : values.unsqueeze(0).unsqueeze(0);
+/// Whether a tensor is undefined, or broadcasts along the channels alone.
+bool is_column(In values, const Convolution& call) {
+  return !values.defined() ||
+         (values.dim() <= call.x.dim() &&
+          ops::size_at(values.sizes(), call.weight.dim() - 1) == values.numel());
 }
+
+Tensor flat(In values) { return values.defined() ? values.flatten() : values; }
 
 /// Moves the first of the steps into an epilogue, as far as our kernel takes them.
 Epilogue take_steps(Steps& steps, const Convolution& call, const CpuConvolution& ours) {
@@ -63,8 +62,10 @@ Epilogue take_steps(Steps& steps, const Convolution& call, const CpuConvolution&
     taken = std::exchange(steps.norm, {});
   }
   if (steps.scale.defined() || steps.shift.defined()) {
-    const Tensor scale = flat_channels(steps.scale, call), shift = flat_channels(steps.shift, call);
-    if (taken.mean.defined() || !ours.takes_terms({scale, shift})) return taken;
+    if (taken.mean.defined() || !is_column(steps.scale, call) || !is_column(steps.shift, call))
+      return taken;
+    const Tensor scale = flat(steps.scale), shift = flat(steps.shift);
+    if (!ours.takes_terms({scale, shift})) return taken;
     taken = {.scale = scale, .shift = shift};
     steps.scale = steps.shift = Tensor();
   }

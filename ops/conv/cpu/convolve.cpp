@@ -1,7 +1,7 @@
 // A convolution as the product weight @ unfolded(x). That way round, the weight is read where it
 // lies and the result comes out in planes, so no tensor changes its layout and nothing is packed
-// ahead. x is unfolded a little at a time, into the cache.
-// Rows are output channels and columns are pixels; ops/common/cpu/multiply.h has the other words.
+// ahead. x is unfolded a little at a time, into the cache. Rows are output channels and columns
+// are pixels; ops/common/cpu/multiply.h has the other words.
 //
 // A depthwise convolution has no product to speak of. It reads its windows straight from x, and so
 // does pooling.
@@ -24,8 +24,7 @@ namespace {
 using namespace ops::cpu;
 
 constexpr int64_t kBlockChannels = 384;  // Their sums and one chunk take 330 KB of the cache.
-constexpr int64_t kSlidingVectors =
-    49;  // In a block that has no product. Odd, as kBlockVectors is.
+constexpr int64_t kSlidingVectors = 49;  // Of a block with no product. Odd, like kBlockVectors.
 
 /// The zeros are negative, since adding those changes nothing.
 std::vector<Affine> affine_of(const Problem& problem) {
