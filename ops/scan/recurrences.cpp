@@ -175,6 +175,11 @@ Tensor cumprod(const Tensor& x, int64_t dim, const ScanOptions& options) {
 }
 
 Tensor logcumsumexp(const Tensor& x, int64_t dim, bool reverse) {
+  // Releases of torch differ in whether a wrong dtype or a wrong dim is reported first.
+  if (!x.is_floating_point()) {
+    HOTOPS_STOCK_ROUTE(routes::kStock, reasons::kInput);
+    return stock::logcumsumexp(x, dim, reverse);
+  }
   KindScan scan(Kind::kLogSum, {{x}}, Lines(x, x, dim), x.scalar_type(), reverse);
   if (!scan.is_stock()) return scan.result();
   HOTOPS_STOCK_ROUTE(routes::kStock, scan.stock_reason());

@@ -48,7 +48,7 @@ class Call:
         return self.stock(*tensors)
 
     def grown(self, batch, length):
-        """A shape for the first input that has these two sizes, and the dims that have them."""
+        """A shape for the first input with these sizes, or the first alone, and their dims."""
         return (batch, length, *self.shapes[0]), (0, 1)
 
     def inputs(self, device="cpu", dtype=torch.float64, grad=False, seed=0):

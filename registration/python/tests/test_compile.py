@@ -89,7 +89,7 @@ def test_compiled_autograd_tells_calls_with_other_options_apart():
 
 def test_export_keeps_our_operators_and_dynamic_sizes():
     dims = torch.export.dims("batch", "length")
-    sizes = [dict(zip(call.grown(6, 7)[1], dims, strict=True)) for call in CALLS]
+    sizes = [dict(zip(call.grown(6, 7)[1], dims, strict=False)) for call in CALLS]
     program = torch.export.export(
         EveryCall(),
         (tree_map(torch.detach, inputs_for(6, 7)),),

@@ -44,7 +44,8 @@ class ConvCall(Call):
         return (x, weight, bias), dict(zip(STEPS, steps, strict=False)) | self.options
 
     def grown(self, batch, length):
-        return (batch, self.shapes[0][0], length), (0, 2)
+        """Inductor in torch 2.16 fixes the length of stock's convolution, and so of ours."""
+        return (batch, *self.shapes[0]), (0,)
 
 
 def max_pool2d(x, **options):
