@@ -10,6 +10,10 @@
 
 namespace hotops::ops {
 
+inline bool is_given(const std::optional<at::Tensor>& tensor) {
+  return tensor && tensor->defined();
+}
+
 /// Strided CPU or CUDA memory that holds the tensor's values as they are: nothing sparse, nested,
 /// quantized or lazily negated.
 bool is_plain(const at::Tensor& tensor);

@@ -41,6 +41,13 @@ at::Tensor along_channels(const at::Tensor& values, const at::Tensor& weight, co
   return column;
 }
 
+/// Channels-last if x or the weight is, and else contiguous.
+at::MemoryFormat format_of(const Convolution& call) {
+  if (call.x.dim() != call.weight.dim()) return at::MemoryFormat::Contiguous;
+  const at::MemoryFormat format = call.x.suggest_memory_format();
+  return format != at::MemoryFormat::Contiguous ? format : call.weight.suggest_memory_format();
+}
+
 }  // namespace
 
 at::Tensor convolve(const Convolution& call) {
@@ -78,12 +85,6 @@ at::Tensor activate(at::Tensor y, const Nonlinearity& activation) {
   if (activation.common == Activation::kSwish && y.is_floating_point())
     return in_place ? at::silu_(y) : at::silu(y);
   return matmul::stock::activate(y, activation.common);
-}
-
-at::MemoryFormat format_of(const Convolution& call) {
-  if (call.x.dim() != call.weight.dim()) return at::MemoryFormat::Contiguous;
-  const at::MemoryFormat format = call.x.suggest_memory_format();
-  return format != at::MemoryFormat::Contiguous ? format : call.weight.suggest_memory_format();
 }
 
 at::Tensor conv(const Convolution& call, const Epilogue& epilogue) {

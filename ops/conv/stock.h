@@ -10,9 +10,6 @@ at::Tensor convolve(const Convolution& call);
 /// May overwrite `y`, which nothing else must hold.
 at::Tensor activate(at::Tensor y, const Nonlinearity& activation);
 
-/// Channels-last if x or the weight is, and else contiguous.
-at::MemoryFormat format_of(const Convolution& call);
-
 /// `hotops::conv`, whose epilogue has no mean and no variance.
 at::Tensor conv(const Convolution& call, const Epilogue& epilogue);
 

@@ -8,6 +8,8 @@
 #include <optional>
 #include <tuple>
 
+#include "ops/common/tensors.h"
+
 namespace hotops::ops::norm {
 
 /// The last dims of an input, which make up one row. Each row is normalized by itself.
@@ -26,7 +28,5 @@ inline double default_eps(at::ScalarType dtype) {
   return dtype == at::kDouble ? std::numeric_limits<double>::epsilon()
                               : std::numeric_limits<float>::epsilon();
 }
-
-inline bool is_given(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
 
 }  // namespace hotops::ops::norm

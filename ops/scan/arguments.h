@@ -9,14 +9,13 @@
 #include <initializer_list>
 #include <optional>
 
+#include "ops/common/tensors.h"
 #include "ops/scan/options.h"
 #include "ops/scan/problem.h"
 
 namespace hotops::ops::scan {
 
 using OptionalTensor = std::optional<at::Tensor>;
-
-inline bool is_given(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
 
 /// Of a sum or a product of such terms.
 inline c10::ScalarType result_dtype(c10::ScalarType terms, const ScanOptions& options) {

@@ -17,8 +17,9 @@ using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 at::Tensor recurrence(const at::Tensor& a, const at::Tensor& b, int64_t dim,
                       const OptionalTensor& initial, bool reverse);
 
-/// The gradients of a and of b, in the shape and dtype of `grad`. The first is defined only if the
-/// forward pass's result `h` is given, and the second only if `of_b`.
+/// The gradients of a and of b, in the shape and dtype of `grad`, but that of a has the
+/// `operand_dtype`. It is defined only if the forward pass's result `h` is given, and that of b
+/// only if `of_b`.
 TensorPair recurrence_backward(const at::Tensor& grad, const at::Tensor& a, const OptionalTensor& h,
                                const OptionalTensor& initial, int64_t dim, bool reverse, bool of_b);
 

@@ -16,8 +16,8 @@
 namespace hotops::registration::composite {
 namespace {
 
+using ops::is_given;
 using ops::composite::RmsSteps;
-using ops::norm::is_given;
 using ops::norm::NormAndSum;
 using ops::norm::Sum;
 

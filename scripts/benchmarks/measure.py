@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -144,6 +146,12 @@ def routes_of(call: Call) -> str:
     with recorded_routes() as routes:
         call()
     return " ".join(routes)
+
+
+def forced_on_cpu(call: Call) -> Any:
+    """Runs a call whose products and convolutions take our CPU kernels at any size."""
+    with mock.patch.dict(os.environ, HOTOPS_CPU_PRODUCTS="always"):
+        return call()
 
 
 def peak_bytes(call: Call) -> int:

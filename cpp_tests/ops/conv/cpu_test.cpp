@@ -69,12 +69,7 @@ Problem random_problem(std::mt19937& random) {
 
 TEST_P(CpuConv, RandomLayersEqualTheirDefinition) {
   std::mt19937 random(0);
-  // Small whole numbers, whose sums are exact in any order.
-  const auto numbers = [&](int64_t count) {
-    std::vector<float> all(count);
-    std::ranges::generate(all, [&] { return static_cast<float>(random() % 7) - 3; });
-    return all;
-  };
+  const auto numbers = [&](int64_t count) { return whole_numbers(count, random); };
   for (int round = 0; round < 250; ++round) {
     const ThreadCount threads(round % 3 + 1);
     Problem problem = random_problem(random);

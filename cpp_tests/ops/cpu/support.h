@@ -20,6 +20,13 @@
 
 namespace hotops::ops::cpu {
 
+/// Small whole numbers, whose sums are exact in any order.
+inline std::vector<float> whole_numbers(int64_t count, std::mt19937& random) {
+  std::vector<float> numbers(count);
+  std::ranges::generate(numbers, [&] { return static_cast<float>(random() % 7) - 3; });
+  return numbers;
+}
+
 /// One build of a function that chooses among inner loops.
 template <class Choose>
 struct BuildOf {

@@ -14,13 +14,6 @@ namespace {
 
 using Floats = std::vector<float>;
 
-/// Small whole numbers, whose sums are exact in any order.
-Floats whole_numbers(int64_t count, std::mt19937& random) {
-  Floats numbers(count);
-  std::ranges::generate(numbers, [&] { return static_cast<float>(random() % 7) - 3; });
-  return numbers;
-}
-
 /// The lines of a matrix have a gap of one element.
 split::Matrix<const float> matrix_in(Floats& memory, int64_t rows, int64_t columns, bool by_rows,
                                      std::mt19937& random) {

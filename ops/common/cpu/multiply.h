@@ -1,10 +1,10 @@
 // The innermost loop of the CPU's products and convolutions. The left operand is read where it
 // lies, and the right one from panels that the caller fills.
 //
-//   block   the rows and columns of a result that a thread takes at once; its sums stay in the
-//   cache chunk   the terms of those sums that are packed and multiplied in one step strip   the
-//   rows of a block that go through the epilogue together panel   the columns of a block whose sums
-//   are in registers together: kChunk rows of a few vectors
+// - A block is the rows and columns of a result that a thread takes at once, in its cache.
+// - A chunk is the terms of a block's sums that are packed and multiplied in one step.
+// - A strip is the rows of a block that go through the epilogue together.
+// - A panel is kChunk rows of the few vectors of columns whose sums are in registers together.
 #pragma once
 
 #include <array>

@@ -15,7 +15,7 @@ def optimize(
     """A program like this one that calls the hotops operators. The two share their weights.
 
     `only` and `skip` choose among the passes: "attention", "rotary", "swish", "swiglu", "cumsum",
-    "scan", "linear" and "norm".
+    "scan", "linear", "conv" and "norm".
     """
     from ._fx import rewrite_program
 

@@ -92,3 +92,15 @@ def in_float64(call, *inputs):
     expression = getattr(call.expression, "for_float64", call.expression)
     options = {key: value for key, value in call.options.items() if key != "dtype"}
     return expression(*map(widen, inputs), **options)
+
+
+def on_threads(counts, function):
+    """Its result on each of these numbers of threads."""
+    before, results = torch.get_num_threads(), []
+    try:
+        for count in counts:
+            torch.set_num_threads(count)
+            results.append(function())
+    finally:
+        torch.set_num_threads(before)
+    return results

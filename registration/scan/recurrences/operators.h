@@ -5,7 +5,7 @@
 
 namespace hotops::registration::scan {
 
-using ops::scan::is_given;
+using ops::is_given;
 using ops::scan::Lines;
 using ops::scan::OptionalTensor;
 using ops::scan::TensorPair;

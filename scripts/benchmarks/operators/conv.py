@@ -2,11 +2,9 @@
 
 import functools
 import math
-import os
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -70,11 +68,6 @@ LAYERS = [
 ]
 
 
-def _forced(call: Call) -> Tensor:
-    with mock.patch.dict(os.environ, HOTOPS_CPU_PRODUCTS="always"):
-        return call()
-
-
 def _row(layer: Layer) -> Row:
     """Where a layer goes to stock, "forced" shows what our kernel would take."""
     kernel = [layer.kernel] * (len(layer.shape) - 2)
@@ -90,7 +83,7 @@ def _row(layer: Layer) -> Row:
     result, exact = calls["ours"](), layer.stock(*(tensor.double() for tensor in inputs))
     if route == "conv/stock":
         error = measure.relative_error(result, exact)
-        calls["forced"] = functools.partial(_forced, calls["ours"])
+        calls["forced"] = functools.partial(measure.forced_on_cpu, calls["ours"])
     else:
         error = measure.checked_error(str(layer), result, exact)
     ms = measure.time_calls(calls, "cpu")
@@ -98,9 +91,9 @@ def _row(layer: Layer) -> Row:
     return Row(str(layer), route, error, ms, {"GFLOP/s": rate})
 
 
-def random_layers(count: int, seed: int = 0) -> Iterator[Layer]:
+def random_layers(count: int) -> Iterator[Layer]:
     """Of up to 2 GFLOP and 64 MB, with sizes that are even in their logarithm."""
-    rng = random.Random(seed)
+    rng = random.Random(0)
 
     def size(most: int) -> int:
         return round(most ** rng.random())

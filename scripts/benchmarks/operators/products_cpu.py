@@ -1,10 +1,8 @@
 """Linear layers on the CPU, with what follows them, beside stock's."""
 
 import functools
-import os
 import random
 from collections.abc import Callable, Iterator
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -53,11 +51,6 @@ CASES = [
 ]
 
 
-def _forced(call: Call) -> Tensor:
-    with mock.patch.dict(os.environ, HOTOPS_CPU_PRODUCTS="always"):
-        return call()
-
-
 def _row(m: int, k: int, n: int, epilogue: str, layouts: str = "nt", force: bool = False) -> Row:
     """`layouts` has n for rows and t for columns, for x and then for the transposed weight."""
     x = torch.randn(m, k) if layouts[0] == "n" else torch.randn(k, m).T
@@ -75,7 +68,7 @@ def _row(m: int, k: int, n: int, epilogue: str, layouts: str = "nt", force: bool
     if "matmul/stock" in route:
         error = measure.relative_error(result, exact)
         if force:
-            calls["forced"] = functools.partial(_forced, calls["ours"])
+            calls["forced"] = functools.partial(measure.forced_on_cpu, calls["ours"])
     else:
         error = measure.checked_error(name, result, exact)
     ms = measure.time_calls(calls, "cpu")

@@ -10,7 +10,6 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <limits>
 #include <numbers>
 
@@ -96,9 +95,7 @@ struct LogSum {
 
   [[gnu::flatten]] static void lift(const Operands& in, int64_t size, void* values) {
     const auto value = [](Op::Lanes x) {
-      Op::Lanes series = splat(1.0 / 120);  // Of exp(x) - 1, over x.
-      for (const double term : {1.0 / 24, 1.0 / 6, 0.5, 1.0})
-        series = multiply_add(series, x, splat(term));
+      const Op::Lanes series = exp_series<double, 5, 1>(x);  // Of exp(x) - 1, over x.
       return select(magnitude(x) < 0x1p-10, Op::Pack{splat(Op::kNearOne), series * x},
                     Op::from_logarithm(x));
     };

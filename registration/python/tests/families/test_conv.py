@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from benchmarks.operators import accuracy
-from comparing import layout
+from comparing import layout, on_threads
 from families.conv import ACTIVATIONS
 from watching import counted_ranges, counted_routes, taking
 
@@ -70,13 +70,7 @@ def test_nan_and_infinity_reach_their_own_windows_alone(activation, stride, grou
 )
 def test_any_number_of_threads_gives_the_same_right_bits(shape, filters, groups):
     x, weight = torch.randn(shape), torch.randn(filters)
-    before, results = torch.get_num_threads(), []
-    try:
-        for threads in 1, 2, 7:
-            torch.set_num_threads(threads)
-            results.append(conv(x, weight, None, [1], [1], [1], groups))
-    finally:
-        torch.set_num_threads(before)
+    results = on_threads((1, 2, 7), lambda: conv(x, weight, None, [1], [1], [1], groups))
     assert all(itertools.starmap(torch.equal, itertools.pairwise(results)))
     exact = F.conv2d(x.double(), weight.double(), None, 1, 1, 1, groups)
     assert (results[0] - exact).norm() <= 1e-6 * exact.norm()

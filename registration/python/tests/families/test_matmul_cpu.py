@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.operators import accuracy
+from comparing import on_threads
 from families.matmul import ACTIVATIONS
 from watching import counted_routes, has_wide_vectors, taking
 
@@ -70,13 +71,7 @@ def test_nan_and_infinity_spread_as_in_stock(activation):
 @pytest.mark.parametrize(("m", "k", "n"), [(701, 800, 333), (9, 5000, 70), (300, 64, 1000)])
 def test_any_number_of_threads_gives_the_same_bits(m, k, n):
     call = partial(product, torch.randn(m, k), torch.randn(n, k).T, activation="gelu")
-    before, results = torch.get_num_threads(), []
-    try:
-        for threads in 1, 2, 7:
-            torch.set_num_threads(threads)
-            results.append(call())
-    finally:
-        torch.set_num_threads(before)
+    results = on_threads((1, 2, 7), call)
     assert all(itertools.starmap(torch.equal, itertools.pairwise(results)))
 
 

@@ -1,6 +1,5 @@
 """The norms' own kernels against float64, at the sizes and on the values where they could fail."""
 
-import contextlib
 import itertools
 import math
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
+from comparing import on_threads
 from families.norm import KERNEL_DTYPES
 from watching import has_kernels, taking
 
@@ -303,20 +303,9 @@ def test_infinities_and_nan_spoil_their_own_rows_as_in_float64(kind, dtype, widt
     assert ours[1 + kind.adds][[1, 3, 4, 6]].isnan().all(), "the gradient of x"
 
 
-@contextlib.contextmanager
-def threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize("shape", [(3_001, 72), (41, 4_099)], ids=str)
 def test_results_and_gradients_repeat_on_any_number_of_threads(kind, dtype, shape, device):
     inputs = kind.inputs(*shape, dtype, device)
     first = results_and_gradients(kind, inputs)
-    for count in (1, 3):
-        with threads(count):
-            assert all(map(torch.equal, results_and_gradients(kind, inputs), first))
+    for again in on_threads((1, 3), lambda: results_and_gradients(kind, inputs)):
+        assert all(map(torch.equal, again, first))
