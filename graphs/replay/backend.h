@@ -48,7 +48,7 @@ class Backend {
                                          const Function& call) const = 0;
 };
 
-/// Throws an Obstacle if there is none for the device.
-std::shared_ptr<const Backend> cuda_backend(c10::Device device);
+/// Throws an Obstacle if there is none for that GPU.
+std::shared_ptr<const Backend> cuda_backend(c10::DeviceIndex device);
 
 }  // namespace hotops::graphs::replay

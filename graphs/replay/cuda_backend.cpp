@@ -183,12 +183,11 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-std::shared_ptr<const Backend> cuda_backend(c10::Device device) {
-  if (!device.is_cuda()) throw Obstacle("the model is not on a CUDA GPU");
+std::shared_ptr<const Backend> cuda_backend(c10::DeviceIndex device) {
   if (allocator::get()->name() != "native" || !allocator::isEnabled()) {
     throw Obstacle("torch's own caching allocator is replaced or switched off");
   }
-  return std::make_shared<CudaBackend>(device.index());
+  return std::make_shared<CudaBackend>(device);
 }
 
 }  // namespace hotops::graphs::replay

@@ -3,9 +3,8 @@
 
 namespace hotops::graphs::replay {
 
-std::shared_ptr<const Backend> cuda_backend(c10::Device device) {
-  throw Obstacle(device.is_cuda() ? "hotops was built without CUDA"
-                                  : "the model is not on a CUDA GPU");
+std::shared_ptr<const Backend> cuda_backend(c10::DeviceIndex /*device*/) {
+  throw Obstacle("hotops was built without CUDA");
 }
 
 }  // namespace hotops::graphs::replay

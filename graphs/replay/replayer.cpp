@@ -36,6 +36,11 @@ bool share_memory(const std::vector<at::Tensor>& tensors) {
   return false;
 }
 
+std::shared_ptr<const Backend> backend_for(c10::Device device) {
+  if (!device.is_cuda()) throw Obstacle("the model is not on a CUDA GPU");
+  return cuda_backend(device.index());
+}
+
 }  // namespace
 
 Replayer::Replayer(Subject subject, const ReplayOptions& options,
@@ -43,7 +48,7 @@ Replayer::Replayer(Subject subject, const ReplayOptions& options,
     : subject_(std::move(subject)), backend_(std::move(backend)), cache_(options) {
   if (subject_.obstacle) cache_.note(*subject_.obstacle);
   try {
-    if (!backend_) backend_ = cuda_backend(subject_.device);
+    if (!backend_) backend_ = backend_for(subject_.device);
   } catch (const Obstacle& obstacle) {
     subject_.obstacle = obstacle.what();
     cache_.note(obstacle.what());

@@ -93,8 +93,23 @@ def test_bench_replays_both_models_and_for_all_clients(hotops, layers, device):
             assert f"Note: {measured['model']}: not replayed, because {NO_GPU}.\n" in text
 
 
-def test_optimize_suggests_replay_where_a_gpu_waits_for_the_host(hotops, layers, device):
-    words = ["optimize", layers, "randn:1x16", "-o", "fast.pt", "--device", device]
+class BusyHost(torch.nn.Module):
+    """The host counts for thousands of times as long as its kernels run, on a shared GPU too."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(16, 16)
+
+    def forward(self, x):
+        count = x.size(0)
+        for step in range(200_000):
+            count = (count * 3 + step) % 7
+        return self.layer(x).relu() + count
+
+
+def test_optimize_suggests_replay_where_a_gpu_waits_for_the_host(hotops, device):
+    torch.jit.script(BusyHost()).save("busy.pt")
+    words = ["optimize", "busy.pt", "randn:1x16", "-o", "fast.pt", "--device", device]
     assert ("--replay" in hotops.ok(*words, "--iters", 5)) == (device == "cuda")
     assert "--replay" not in hotops.ok(*words, "--iters", 0)
 

@@ -5,13 +5,14 @@
 
 #include <algorithm>
 
+#include "cpp_tests/ops/plans.h"
 #include "ops/common/reasons.h"
 #include "ops/conv/route.h"
 
 namespace hotops::ops::conv::cuda {
 namespace {
 
-constexpr Gpu kH100{.sm_count = 132};
+using testing::kH100;
 
 Problem depthwise(int64_t batch, int64_t channels, int64_t side, int64_t taps, int64_t stride,
                   int64_t padding, bool is_channels_last = false) {

@@ -63,6 +63,16 @@ std::vector<Node*> all_nodes(Graph& graph) {
   return nodes;
 }
 
+Node* only_reader(const Value* value) {
+  Node* reader = nullptr;
+  for (const torch::jit::Use& use : value->uses()) {
+    if (use.user->kind() == aten::size) continue;
+    if (reader || use.offset != 0) return nullptr;
+    reader = use.user;
+  }
+  return reader;
+}
+
 size_t index_of_input(const Node* node, const std::string& name) {
   return node->schema().argumentIndexWithName(name).value();
 }

@@ -32,6 +32,9 @@ std::vector<Node*> with_nested(std::vector<Node*> nodes);
 /// `nodes_in` for a whole graph, and for the graphs that it forks.
 std::vector<Node*> all_nodes(Graph& graph);
 
+/// The one node that uses more of the value than its sizes, or null.
+Node* only_reader(const Value* value);
+
 /// Which input of an operator has this name in its schema.
 size_t index_of_input(const Node* node, const std::string& name);
 

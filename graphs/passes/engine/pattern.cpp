@@ -126,11 +126,25 @@ Pattern none() {
   return [](Value* value, Match&) { return value->mustBeNone(); };
 }
 
+std::optional<size_t> length_of(const Value* list, const Match& match) {
+  if (*list->type() != *c10::ListType::ofInts() || !match.memory->is_unchanging(list)) {
+    return std::nullopt;
+  }
+  if (const auto whole = torch::jit::toIValue(list)) return whole->toListRef().size();
+  if (list->node()->kind() != prim::ListConstruct) return std::nullopt;
+  return list->node()->inputs().size();
+}
+
+Value* element_of(Value* list, size_t index) {
+  const auto whole = torch::jit::toIValue(list);
+  return whole ? list->owningGraph()->insertConstant(whole->toListRef()[index])
+               : list->node()->input(index);
+}
+
 bool is_constant_list(const Value* list, const std::vector<int64_t>& expected, const Match& match) {
-  if (*list->type() != *c10::ListType::ofInts() || !match.memory->is_unchanging(list)) return false;
+  if (!length_of(list, match)) return false;
   if (const auto whole = torch::jit::toIValue(list)) return whole->toIntVector() == expected;
-  return list->node()->kind() == prim::ListConstruct &&
-         std::ranges::equal(list->node()->inputs(), expected, {}, torch::jit::constant_as<int64_t>);
+  return std::ranges::equal(list->node()->inputs(), expected, {}, torch::jit::constant_as<int64_t>);
 }
 
 Pattern op(Symbol kind, std::vector<Pattern> inputs) {

@@ -68,6 +68,12 @@ Pattern constant(c10::IValue expected);
 Pattern number(double expected);
 Pattern none();
 
+/// The length of a list of ints that is a constant or is made in place, and that nothing changes.
+std::optional<size_t> length_of(const Value* list, const Match& match);
+
+/// Such a list's element, which is inserted as a constant if the list is one.
+Value* element_of(Value* list, size_t index);
+
 /// Whether the value is this list of ints, and nothing changes it.
 bool is_constant_list(const Value* list, const std::vector<int64_t>& expected, const Match& match);
 

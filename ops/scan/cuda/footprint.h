@@ -12,6 +12,11 @@ namespace hotops::ops::scan::cuda {
 
 inline constexpr int kThreads = 256;
 
+/// What look_back.cuh takes to post a value of so many bytes. Integers take double.
+constexpr int node_bytes_for(int posted_bytes, bool is_floating) {
+  return posted_bytes * (is_floating ? 1 : 2);
+}
+
 /// Sizes in bytes.
 struct Footprint {
   /// An element of each operand as it is loaded, or 0 for an operand that the call lacks.
@@ -20,7 +25,7 @@ struct Footprint {
   std::array<int, kMaxOperands> staged_bytes{};
   int result_bytes = 0;
   int value_bytes = 0;  ///< The running value.
-  int node_bytes = 0;   ///< The same as look_back.cuh posts it, where an integer takes double.
+  int node_bytes = 0;   ///< The same, as it is posted.
 
   constexpr bool operator==(const Footprint&) const = default;
 

@@ -148,7 +148,7 @@ constexpr Footprint footprint_of() {
           .staged_bytes = sizes_of(std::type_identity<typename P::Staged>{}),
           .result_bytes = sizeof(typename P::Result),
           .value_bytes = sizeof(typename P::Value),
-          .node_bytes = sizeof(Posted<P>) * (std::is_floating_point_v<typename P::Field> ? 1 : 2)};
+          .node_bytes = node_bytes_for(sizeof(Posted<P>), std::is_floating_point_v<typename P::Field>)};
 }
 
 }  // namespace hotops::ops::scan::cuda

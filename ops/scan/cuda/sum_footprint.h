@@ -18,7 +18,7 @@ inline Footprint sum_footprint(const SumProblem& problem) {
           .staged_bytes = {weighted ? value_bytes : result_bytes},
           .result_bytes = result_bytes,
           .value_bytes = value_bytes,
-          .node_bytes = value_bytes * (is_floating(problem.result_dtype) ? 1 : 2)};
+          .node_bytes = node_bytes_for(value_bytes, is_floating(problem.result_dtype))};
 }
 
 }  // namespace hotops::ops::scan::cuda

@@ -24,34 +24,9 @@ bool is_call(const Node* node, Symbol kind, Symbol in_place, size_t inputs) {
   return is_call(node, kind, inputs) || is_call(node, in_place, inputs);
 }
 
-Node* only_reader(const Value* value) {
-  Node* reader = nullptr;
-  for (const torch::jit::Use& use : value->uses()) {
-    if (use.user->kind() == aten::size) continue;
-    if (reader || use.offset != 0) return nullptr;
-    reader = use.user;
-  }
-  return reader;
-}
-
 bool is_einsum(const Node* node) {
   static const Symbol kOurs = ours("einsum");
   return node->kind() == kOurs || (is_call(node, aten::einsum, 3) && node->input(2)->mustBeNone());
-}
-
-std::optional<size_t> length_of(const Value* list, const Match& match) {
-  if (*list->type() != *c10::ListType::ofInts() || !match.memory->is_unchanging(list)) {
-    return std::nullopt;
-  }
-  if (const auto whole = torch::jit::toIValue(list)) return whole->toListRef().size();
-  if (list->node()->kind() != prim::ListConstruct) return std::nullopt;
-  return list->node()->inputs().size();
-}
-
-Value* element_of(Value* list, size_t index) {
-  const auto whole = torch::jit::toIValue(list);
-  return whole ? list->owningGraph()->insertConstant(whole->toListRef()[index])
-               : list->node()->input(index);
 }
 
 std::optional<std::pair<int64_t, int64_t>> swapped_dims(const Node* node) {

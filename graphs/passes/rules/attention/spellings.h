@@ -13,17 +13,8 @@ using passes::is_call;
 /// Whether the node is of that kind, or its in-place form, and has so many inputs.
 bool is_call(const Node* node, Symbol kind, Symbol in_place, size_t inputs);
 
-/// The one node that uses more of the value than its sizes, or null.
-Node* only_reader(const Value* value);
-
 /// Stock's or ours, with the inputs (equation, tensors).
 bool is_einsum(const Node* node);
-
-/// The length of a list of ints that is a constant or is made in place, and that nothing changes.
-std::optional<size_t> length_of(const Value* list, const Match& match);
-
-/// Such a list's element, which is inserted as a constant if the list is one.
-Value* element_of(Value* list, size_t index);
 
 /// The two dims of a `transpose`, in ascending order, if they are constants.
 std::optional<std::pair<int64_t, int64_t>> swapped_dims(const Node* node);

@@ -4,13 +4,8 @@
 #include <limits>
 #include <ranges>
 
-#include "graphs/passes/rules/attention/spellings.h"
-
 namespace hotops::graphs::passes::copies {
 namespace {
-
-using attention::element_of;
-using attention::length_of;
 
 constexpr size_t kMostMoves = 32;  // Keeps the time linear.
 
@@ -123,7 +118,7 @@ bool is_size_on_the_way(Value* value, Match& match) {
   }
   match.nodes.push_back(size);
   for (size_t i = 0; i < kMostMoves; ++i) {
-    move = attention::only_reader(move->output());
+    move = only_reader(move->output());
     if (!move || word_of(move, match).empty()) return false;
     if (copies_of(move, match) > 0 && !pads_with_zeros(move)) return true;
   }
