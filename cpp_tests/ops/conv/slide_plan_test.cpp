@@ -59,6 +59,27 @@ TEST(SlidePlan, OtherWindowsAndViewsGetTheLoops) {
   EXPECT_TRUE(gets<LoopPlan>(some_channels));
 }
 
+TEST(SlidePlan, AVolumeGetsTilesIfItKeepsItsPlanes) {
+  Problem volume = depthwise(8, 96, 56, 3, 1, 1);
+  volume.axes[0] = {
+      .inputs = 10, .outputs = 10, .taps = 3, .padding = 1, .pitch = volume.channel_pitch};
+  volume.channel_pitch *= 10;
+  volume.batch_pitch *= 10;
+  EXPECT_TRUE(kTileKernels[std::get<TilePlan>(plan_slide(volume, kH100)).kernel].window.is_deep);
+  volume.axes[0].padding = 0;
+  volume.axes[0].outputs = 8;
+  EXPECT_TRUE(gets<LoopPlan>(volume));
+}
+
+TEST(SlidePlan, FewResultsGetAThreadEach) {
+  const auto results = [](const Problem& problem) {
+    return kLoopResults[std::get<LoopPlan>(plan_slide(problem, kH100)).kernel];
+  };
+  EXPECT_GT(results(depthwise(64, 96, 56, 4, 2, 1)), 1);
+  EXPECT_EQ(results(depthwise(1, 96, 56, 4, 2, 1)), 1);
+  EXPECT_EQ(results(depthwise(4096, 96, 8, 4, 4, 0)), 1);
+}
+
 TEST(SlidePlan, WhatCannotBeCountedIn32BitsIsStocks) {
   EXPECT_STREQ(why_not_slide(depthwise(64, 96, 112, 3, 1, 1)), nullptr);
   EXPECT_STREQ(why_not_slide(depthwise(4096, 96, 112, 3, 1, 1)), reasons::kInput);

@@ -15,7 +15,6 @@ namespace hotops::ops::conv::cuda {
 namespace {
 
 constexpr int kLoopThreads = 128;
-constexpr int kResults = 4;  // Of each thread.
 
 /// A row of x. An address takes one instruction, where the compiler would work each out from the
 /// tensor's start, in eight.
@@ -44,7 +43,7 @@ struct LoopArguments {
   Divisor<uint32_t> rows, layers, outer_channels;
 };
 
-template <class Reduce>
+template <class Reduce, int kResults>
 __global__ void __launch_bounds__(kLoopThreads)
     slide_loops(const __grid_constant__ LoopArguments args) {
   const Problem& problem = args.problem;
@@ -114,10 +113,10 @@ __global__ void __launch_bounds__(kLoopThreads)
 
 }  // namespace
 
-cudaError_t slide(const Problem& problem, const LoopPlan& /*plan*/, cudaStream_t stream) {
+cudaError_t slide(const Problem& problem, const LoopPlan& plan, cudaStream_t stream) {
   const auto& [depth, height, width] = problem.axes;
   const int64_t inner_channels = problem.is_channels_last ? problem.groups : 1;
-  const int64_t spacing = ceil_div(width.outputs, kResults);
+  const int64_t spacing = ceil_div(width.outputs, kLoopResults[plan.kernel]);
   const int64_t threads = problem.pixels() / width.outputs * spacing * problem.groups;
   const LoopArguments args{problem,
                            Extent(depth),
@@ -129,10 +128,12 @@ cudaError_t slide(const Problem& problem, const LoopPlan& /*plan*/, cudaStream_t
                            Divisor<uint32_t>(height.outputs),
                            Divisor<uint32_t>(depth.outputs),
                            Divisor<uint32_t>(problem.groups / inner_channels)};
-  const auto kernel =
-      problem.kind == Kind::kMaxPool ? slide_loops<Maximum> : slide_loops<WeightedSum>;
-  kernel<<<ceil_div(threads, kLoopThreads), kLoopThreads, 0, stream>>>(args);
-  return cudaGetLastError();
+  return with_kernel<kLoopResults.size()>(plan.kernel, [&](auto index) {
+    constexpr int kResults = kLoopResults[decltype(index)::value];
+    const auto kernel = problem.kind == Kind::kMaxPool ? slide_loops<Maximum, kResults>
+                                                       : slide_loops<WeightedSum, kResults>;
+    kernel<<<ceil_div(threads, kLoopThreads), kLoopThreads, 0, stream>>>(args);
+  });
 }
 
 }  // namespace hotops::ops::conv::cuda

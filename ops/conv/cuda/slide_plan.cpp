@@ -15,9 +15,14 @@ constexpr int64_t kLanes = 32;
 constexpr int64_t kShortBand = 4;
 constexpr int64_t kMostBands = 32;  // Of a plane, in a StripPlan.
 
+bool is_absent(const Axis& axis) { return axis.inputs == 1 && axis.taps == 1 && axis.padding == 0; }
+
 template <class Kernels>
-std::optional<int> find_kernel(const Kernels& kernels, Kind kind, const Axis& height,
+std::optional<int> find_kernel(const Kernels& kernels, const Problem& problem, const Axis& height,
                                const Axis& width) {
+  const Axis& depth = problem.axes[0];
+  const bool is_deep = !is_absent(depth);
+  if (is_deep && (depth.stride != 1 || depth.outputs != depth.inputs)) return std::nullopt;
   for (int i = 0; i < std::ssize(kernels); ++i) {
     const Window& window = kernels[i].window;
     const auto steps_alike = [&](const Axis& axis) {
@@ -25,13 +30,12 @@ std::optional<int> find_kernel(const Kernels& kernels, Kind kind, const Axis& he
     };
     const bool is_square =
         height.taps == window.taps && width.taps == window.taps && steps_alike(width);
-    if (kind == window.kind && steps_alike(height) && (is_square || window.taps == kAnyTaps))
+    if (problem.kind == window.kind && is_deep == window.is_deep && steps_alike(height) &&
+        (is_square || window.taps == kAnyTaps))
       return i;
   }
   return std::nullopt;
 }
-
-bool is_absent(const Axis& axis) { return axis.inputs == 1 && axis.taps == 1 && axis.padding == 0; }
 
 bool is_contiguous(const Problem& problem) {
   int64_t dense = 1;
@@ -42,7 +46,7 @@ bool is_contiguous(const Problem& problem) {
   };
   const auto& [depth, height, width] = problem.axes;
   return follows(width.inputs, width.pitch) && follows(height.inputs, height.pitch) &&
-         follows(problem.groups, problem.channel_pitch) &&
+         follows(depth.inputs, depth.pitch) && follows(problem.groups, problem.channel_pitch) &&
          follows(problem.batch, problem.batch_pitch);
 }
 
@@ -58,7 +62,7 @@ bool has_channel_packs(const Problem& problem) {
 std::optional<TilePlan> plan_tiles(const Problem& problem) {
   const bool is_row = is_absent(problem.axes[1]);
   const Axis &height = problem.axes[is_row ? 2 : 1], &width = problem.axes[is_row ? 1 : 2];
-  const std::optional<int> index = find_kernel(kTileKernels, problem.kind, height, width);
+  const std::optional<int> index = find_kernel(kTileKernels, problem, height, width);
   if (!index || !is_contiguous(problem) || !is_aligned(problem.residual, 16)) return std::nullopt;
   const TileKernel& kernel = kTileKernels[*index];
   const int64_t strips = ceil_div(width.outputs, kernel.columns);
@@ -74,7 +78,8 @@ std::optional<TilePlan> plan_tiles(const Problem& problem) {
     const int64_t read = std::min(rows, planes * height.inputs) * width.inputs;
     const int64_t written = std::min(count * kernel.rows, planes * height.outputs) * width.outputs;
     const int64_t staged = std::max(read, written) + 3;  // Either may start inside a pack.
-    const int64_t weights = problem.kind == Kind::kDepthwise ? planes * problem.taps() : 0;
+    const int64_t weights =
+        problem.kind == Kind::kDepthwise ? planes * height.taps * width.taps : 0;
     if (staged + weights > kMostSharedFloats) continue;
     return TilePlan{*index,
                     height,
@@ -91,7 +96,7 @@ std::optional<TilePlan> plan_tiles(const Problem& problem) {
 /// More bands keep more SMs busy, but each repeats the rows that it shares with the one before.
 std::optional<StripPlan> plan_strips(const Problem& problem, const Gpu& gpu) {
   const Axis &height = problem.axes[1], &width = problem.axes[2];
-  const std::optional<int> index = find_kernel(kStripKernels, problem.kind, height, width);
+  const std::optional<int> index = find_kernel(kStripKernels, problem, height, width);
   if (!index || !has_channel_packs(problem)) return std::nullopt;
   const StripKernel& kernel = kStripKernels[*index];
   const int64_t strips = ceil_div(width.outputs, kernel.columns);
@@ -114,6 +119,14 @@ std::optional<StripPlan> plan_strips(const Problem& problem, const Gpu& gpu) {
   return StripPlan{*index, static_cast<int>(strips), static_cast<int>(best_rows)};
 }
 
+LoopPlan plan_loops(const Problem& problem, const Gpu& gpu) {
+  constexpr int64_t kBusyThreads = 1024;  // Of an SM. Fewer do not hide the loads' latency.
+  const bool is_few =
+      problem.axes[2].outputs < kLoopResults[0] - 1 ||
+      problem.pixels() * problem.channels() < kLoopResults[0] * kBusyThreads * gpu.sm_count;
+  return {is_few ? 1 : 0};
+}
+
 }  // namespace
 
 bool fits_slide_kernels(const Problem& problem) {
@@ -126,8 +139,9 @@ bool fits_slide_kernels(const Problem& problem) {
 }
 
 SlidePlan plan_slide(const Problem& problem, const Gpu& gpu) {
-  if (!is_absent(problem.axes[0])) return LoopPlan{};
-  const auto or_loops = [](const auto& plan) { return plan ? SlidePlan(*plan) : LoopPlan{}; };
+  const auto or_loops = [&](const auto& plan) {
+    return plan ? SlidePlan(*plan) : plan_loops(problem, gpu);
+  };
   return problem.is_channels_last ? or_loops(plan_strips(problem, gpu))
                                   : or_loops(plan_tiles(problem));
 }

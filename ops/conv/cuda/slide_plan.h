@@ -25,6 +25,8 @@ struct Window {
   Kind kind;
   int taps;
   int stride;
+  /// It has a third dim, along which x and y have equally many planes, a stride of 1 apart.
+  bool is_deep = false;
 };
 
 inline constexpr int kAnyTaps = 0;
@@ -46,6 +48,9 @@ inline constexpr std::array kTileKernels = {
     TileKernel{{Kind::kDepthwise, 5, 2}, 7, 1, 64},
     TileKernel{{Kind::kMaxPool, 3, 2}, 7, 1, 64},
     TileKernel{{Kind::kDepthwise, kAnyTaps, 1}, 15, 1, 128},
+    TileKernel{{Kind::kDepthwise, 3, 1, true}, 4, 7, 128},
+    TileKernel{{Kind::kDepthwise, 5, 1, true}, 7, 7, 128},
+    TileKernel{{Kind::kDepthwise, 7, 1, true}, 7, 7, 128},
 };
 inline constexpr int kMostTileThreads = 256;
 
@@ -91,8 +96,14 @@ struct StripPlan {
   int band_rows;
 };
 
+/// The results of one row that a thread of the loops takes. Several share their weights and tests,
+/// but leave fewer threads.
+inline constexpr std::array kLoopResults = {4, 1};
+
 /// For any problem.
-struct LoopPlan {};
+struct LoopPlan {
+  int kernel;  ///< In kLoopResults.
+};
 
 using SlidePlan = std::variant<TilePlan, StripPlan, LoopPlan>;
 

@@ -5,6 +5,9 @@
 // arithmetic on rows. Each thread then keeps a tile of results in registers, and reads each input
 // of that tile once: 2.5 reads for the 25 taps of a 5 x 5 window. The results go back through the
 // same shared memory, and leave in aligned packs too. An SM's other blocks hide the waits.
+//
+// A window in three dims is a stack of flat ones. The block takes them in turn, each from the same
+// run of x moved by whole planes, while the results stay in registers.
 #include <cuda_pipeline_primitives.h>
 
 #include "ops/common/cuda/divisor.cuh"
@@ -20,9 +23,10 @@ namespace {
 struct TileArguments {
   Problem problem;
   TilePlan plan;
-  Extent height, width;
+  Extent depth, height, width;
   uint32_t all_bands;
-  Divisor<uint32_t> strips, bands, channels, weights;
+  int64_t all_inputs;
+  Divisor<uint32_t> strips, bands, layers, channels, weights;
 };
 
 /// A run of floats in global memory, and its place in shared memory, where it is aligned alike.
@@ -64,8 +68,6 @@ __device__ void reduce_tile(const float* first, int pitch, unsigned rows, unsign
     for (int tap = 0; tap < kTaps * kTaps; ++tap) weights[tap] = own_weights[tap];
   }
 #pragma unroll
-  for (int i = 0; i < kRows * kColumns; ++i) totals[i / kColumns][i % kColumns] = Reduce::kNeutral;
-#pragma unroll
   for (int row = 0; row < (kRows - 1) * kStride + kTaps; ++row) {
     constexpr int kSpan = (kColumns - 1) * kStride + kTaps;
     const unsigned inside = rows >> row & 1 ? columns : 0;
@@ -93,8 +95,6 @@ template <int kRows>
 __device__ void sum_any_taps(const float* first, const Extent& height, int top, const Extent& width,
                              int left, const float* weights, float (&totals)[kRows][1]) {
   constexpr int kPiece = 8;
-#pragma unroll
-  for (int r = 0; r < kRows; ++r) totals[r][0] = 0;
   for (int across = 0; across < width.taps; ++across) {
     if (!width.has_input(left + across * width.dilation)) continue;
     for (int down = 0; down < height.taps; down += kPiece) {
@@ -136,7 +136,7 @@ __device__ void write_run(const StagedRun& run, const Problem& problem, int offs
   });
 }
 
-template <class Reduce, int kTaps, int kStride, int kRows, int kColumns>
+template <class Reduce, int kTaps, int kStride, int kRows, int kColumns, bool kDeep>
 __global__ void __launch_bounds__(kMostTileThreads)
     slide_tiles(const __grid_constant__ TileArguments args) {
   extern __shared__ float4 shared_packs[];
@@ -161,44 +161,68 @@ __global__ void __launch_bounds__(kMostTileThreads)
   const int first_input = clamped(top_of(first_row));
   const Band end = band_at(last);
 
-  const float* const x =
-      problem.x + (int64_t{first_plane} * height.inputs + first_input) * width.inputs;
+  const int64_t run_start = (int64_t{first_plane} * height.inputs + first_input) * width.inputs;
   const int end_input = clamped(top_of(end.row + kRows - 1) + height.taps);
-  const StagedRun in(x, (end.plane * height.inputs + end_input - first_input) * width.inputs,
-                     shared);
-  in.for_packs([&](int i) { __pipeline_memcpy_async(in.staged + i, x + i, sizeof(float4)); });
-  in.for_ends([&](int i) { __pipeline_memcpy_async(in.staged + i, x + i, sizeof(float)); });
+  const int run_floats = (end.plane * height.inputs + end_input - first_input) * width.inputs;
 
   const auto [bands_before, strip] = args.strips.divide(threadIdx.x);
   const Band own = band_at(min(begin + bands_before, last));
-  float* const weights = shared + args.plan.staged_floats;
-  const int taps = height.taps * width.taps;
-  Folded terms{};
-  if constexpr (Reduce::kHasWeights) {
-    const uint32_t channel = args.channels.divide(first_plane).remainder;
-    for (int i = threadIdx.x; i < (end.plane + 1) * taps; i += blockDim.x) {
-      const uint32_t from = args.weights.divide(channel * taps + i).remainder;
-      __pipeline_memcpy_async(weights + i, problem.weight + from, sizeof(float));
-    }
-    terms = fold(problem.terms, args.channels.divide(channel + own.plane).remainder);
-  }
-  __pipeline_commit();
-  __pipeline_wait_prior(0);
-  __syncthreads();
-
   const int column = static_cast<int>(strip) * kColumns;
   const int top = top_of(own.row), left = column * width.stride - width.padding;
+  float* const weights = shared + args.plan.staged_floats;
+  const int taps = height.taps * width.taps;
+  const auto channel_of = [&, base = first_plane](int plane) {
+    const uint32_t volume = kDeep ? args.layers.divide(base + plane).quotient : base + plane;
+    return args.channels.divide(volume).remainder;
+  };
+  Folded terms{};
   float totals[kRows][kColumns];
-  const float* const corner =
-      in.staged + (own.plane * height.inputs + top - first_input) * width.inputs + left;
-  if constexpr (kTaps == kAnyTaps) {
-    sum_any_taps(corner, height, top, width, left, weights + own.plane * taps, totals);
-  } else {
-    reduce_tile<Reduce, kTaps, kStride>(corner, width.inputs, height.inputs_from(top),
-                                        width.inputs_from(left), weights + own.plane * taps,
-                                        totals);
+#pragma unroll
+  for (int i = 0; i < kRows * kColumns; ++i) totals[i / kColumns][i % kColumns] = Reduce::kNeutral;
+
+#pragma unroll 1
+  for (int flat = 0; flat < (kDeep ? args.depth.taps : 1); ++flat) {
+    const int planes_on = kDeep ? flat * args.depth.dilation - args.depth.padding : 0;
+    // What a moved run has outside x is padding, which no thread reads.
+    const int64_t start = run_start + int64_t{planes_on} * height.inputs * width.inputs;
+    const auto inside = [&](int64_t index) {
+      return static_cast<int>(min(max(index - start, int64_t{0}), int64_t{run_floats}));
+    };
+    const int skipped = kDeep ? inside(0) : 0;
+    const float* const x = problem.x + (start + skipped);
+    const StagedRun in(x, (kDeep ? inside(args.all_inputs) : run_floats) - skipped, shared);
+    in.for_packs([&](int i) { __pipeline_memcpy_async(in.staged + i, x + i, sizeof(float4)); });
+    in.for_ends([&](int i) { __pipeline_memcpy_async(in.staged + i, x + i, sizeof(float)); });
+    if constexpr (Reduce::kHasWeights) {
+      const uint32_t channel = channel_of(0);
+      for (int i = threadIdx.x; i < (end.plane + 1) * taps; i += blockDim.x) {
+        uint32_t from;
+        if constexpr (kDeep) {
+          constexpr int kFlat = kTaps * kTaps;
+          from = (channel_of(i / kFlat) * args.depth.taps + flat) * kFlat + i % kFlat;
+        } else {
+          from = args.weights.divide(channel * taps + i).remainder;
+        }
+        __pipeline_memcpy_async(weights + i, problem.weight + from, sizeof(float));
+      }
+      if (flat == 0) terms = fold(problem.terms, channel_of(own.plane));
+    }
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+    __syncthreads();
+
+    const float* const corner =
+        in.staged - skipped + (own.plane * height.inputs + top - first_input) * width.inputs + left;
+    const auto layer = static_cast<int>(args.layers.divide(first_plane + own.plane).remainder);
+    if constexpr (kTaps == kAnyTaps) {
+      sum_any_taps(corner, height, top, width, left, weights + own.plane * taps, totals);
+    } else if (!kDeep || args.depth.has_input(layer + planes_on)) {
+      reduce_tile<Reduce, kTaps, kStride>(corner, width.inputs, height.inputs_from(top),
+                                          width.inputs_from(left), weights + own.plane * taps,
+                                          totals);
+    }
+    __syncthreads();
   }
-  __syncthreads();
 
   const int offset = (static_cast<int>(first_plane) * height.outputs + first_row) * width.outputs;
   const int end_row = min(end.row + kRows, height.outputs);
@@ -229,13 +253,18 @@ __global__ void __launch_bounds__(kMostTileThreads)
 }  // namespace
 
 cudaError_t slide(const Problem& problem, const TilePlan& plan, cudaStream_t stream) {
+  const Axis& depth = problem.axes[0];
+  const int64_t planes = problem.batch * problem.groups * depth.inputs;
   const TileArguments args{problem,
                            plan,
+                           Extent(depth),
                            Extent(plan.height),
                            Extent(plan.width),
-                           static_cast<uint32_t>(problem.batch * problem.groups * plan.bands),
+                           static_cast<uint32_t>(planes * plan.bands),
+                           planes * plan.height.inputs * plan.width.inputs,
                            Divisor<uint32_t>(plan.strips),
                            Divisor<uint32_t>(plan.bands),
+                           Divisor<uint32_t>(depth.inputs),
                            Divisor<uint32_t>(problem.groups),
                            Divisor<uint32_t>(problem.groups * problem.taps())};
   const int64_t blocks = ceil_div(args.all_bands, plan.block_bands);
@@ -244,7 +273,7 @@ cudaError_t slide(const Problem& problem, const TilePlan& plan, cudaStream_t str
     constexpr TileKernel kKernel = kTileKernels[decltype(index)::value];
     constexpr Window kWindow = kKernel.window;
     const auto kernel = slide_tiles<ReductionFor<kWindow.kind>, kWindow.taps, kWindow.stride,
-                                    kKernel.rows, kKernel.columns>;
+                                    kKernel.rows, kKernel.columns, kWindow.is_deep>;
     kernel<<<blocks, threads, plan.shared_bytes(), stream>>>(args);
   });
 }

@@ -144,11 +144,12 @@ constexpr std::array<int, kMaxOperands> sizes_of(std::type_identity<Tuple<T...>>
 
 template <Policy P>
 constexpr Footprint footprint_of() {
-  return {.input_bytes = sizes_of(std::type_identity<typename P::Inputs>{}),
-          .staged_bytes = sizes_of(std::type_identity<typename P::Staged>{}),
-          .result_bytes = sizeof(typename P::Result),
-          .value_bytes = sizeof(typename P::Value),
-          .node_bytes = node_bytes_for(sizeof(Posted<P>), std::is_floating_point_v<typename P::Field>)};
+  return {
+      .input_bytes = sizes_of(std::type_identity<typename P::Inputs>{}),
+      .staged_bytes = sizes_of(std::type_identity<typename P::Staged>{}),
+      .result_bytes = sizeof(typename P::Result),
+      .value_bytes = sizeof(typename P::Value),
+      .node_bytes = node_bytes_for(sizeof(Posted<P>), std::is_floating_point_v<typename P::Field>)};
 }
 
 }  // namespace hotops::ops::scan::cuda

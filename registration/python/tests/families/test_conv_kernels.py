@@ -73,6 +73,22 @@ def test_depthwise_planes_of_any_size_come_out_exactly(taps, stride, is_last):
         check_exactly("conv/cuda", x, weight, [stride], [padding], [1], channels)
 
 
+@pytest.mark.parametrize("taps", [3, 5, 7])
+def test_depthwise_volumes_come_out_exactly(taps):
+    """The last two are thinner than the window, so that some of its layers lie outside x."""
+    sizes = [(2, 5, 9, 30, 57), (3, 7, 11, 7, 7), (1, 3, 2, 9, 8), (1, 1, 1, 40, 9)]
+    for shape, deep, dilation in zip(sizes, [taps, 3, 5, 3], [1, 2, 1, 3], strict=True):
+        x, channels = shifted(whole(*shape)), shape[1]
+        window = [1], [deep // 2 * dilation, taps // 2, 1], [dilation, 1, 1]
+        check_exactly("conv/cuda", x, whole(channels, 1, deep, taps, taps), *window, channels)
+
+
+@each_layout
+def test_a_large_layer_of_an_uncommon_window_comes_out_exactly(is_last):
+    x = laid_out(whole(8, 50, 61, 75), is_last)
+    check_exactly("conv/cuda", x, whole(50, 1, 3, 2), [1], [2], [2], 50)
+
+
 VIEWS = {
     "misaligned": shifted,
     "some channels": lambda x: torch.cat([x, x], 1)[:, 4:16],
