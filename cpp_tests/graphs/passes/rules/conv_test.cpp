@@ -7,18 +7,19 @@
 namespace hotops::testing {
 namespace {
 
-// A 4 x 4 value is four channels with no batch dim.
+// A 4 x 4 value is four channels with no batch dim. The mean is made contiguous, since stock's
+// backward pass reads a strided one from freed memory.
 const RandomChains kConvChains(
-    "conv",
-    {{{"torch.conv1d(X, self.w.unsqueeze(2), self.b)", "torch.conv1d(X, V.unsqueeze(2))",
-       "torch.conv_transpose1d(X, V.unsqueeze(2))",
-       "torch.max_pool2d(X.unsqueeze(0), [3, 3], [1, 1], [1, 1])[0]"},
-      {"torch.batch_norm(P, self.b, None, y[0], y[1].detach().exp(), False, 0.1, 1.0, True)",
-       "torch.batch_norm(P, None, None, self.b, self.b, self.training, 0.1, 9.0, True)",
-       "P * V + V", "P"},
-      {"P + V", "V + P", "P.add_(V)", "V.add_(P)", "P"},
-      {"P.relu()", "P.relu_()", "torch.silu_(P)", "torch.hardtanh(P, 0, 6)",
-       "torch.leaky_relu(P, 0.5)"}}});
+    "conv", {{{"torch.conv1d(X, self.w.unsqueeze(2), self.b)", "torch.conv1d(X, V.unsqueeze(2))",
+               "torch.conv_transpose1d(X, V.unsqueeze(2))",
+               "torch.max_pool2d(X.unsqueeze(0), [3, 3], [1, 1], [1, 1])[0]"},
+              {"mean, var = y[0].contiguous(), y[1].detach().exp()\n"
+               "torch.batch_norm(P, self.b, None, mean, var, False, 0.1, 1.0, True)",
+               "torch.batch_norm(P, None, None, self.b, self.b, self.training, 0.1, 9.0, True)",
+               "P * V + V", "P"},
+              {"P + V", "V + P", "P.add_(V)", "V.add_(P)", "P"},
+              {"P.relu()", "P.relu_()", "torch.silu_(P)", "torch.hardtanh(P, 0, 6)",
+               "torch.leaky_relu(P, 0.5)"}}});
 
 const std::string kConv = "c = torch.conv1d(x, y.unsqueeze(2))\n";
 const std::string kStatistics = "mean, var = y[0].float(), y[1].float().exp()\n";
