@@ -255,7 +255,10 @@ def test_what_a_model_prints_reaches_neither_the_report_nor_the_file(python_hoto
     outcome = python_hotops("optimize", "model.pt2", "-o", "fast.pt2", "--iters", "0", "--json")
     assert json.loads(outcome.out)["verified"] and "chatter" in outcome.err
 
-    done = in_shell('exec "$@" <&- >&- 2>&-', "model.pt2", "-o", "model.pt2", "--iters", "0")
+    # Files that open before the command starts, as a GPU driver's do, get the closed numbers.
+    Path("sitecustomize.py").write_text("held = [open(__file__) for _ in range(3)]")
+    script = 'PYTHONPATH="$PYTHONPATH:$PWD" exec "$@" <&- >&- 2>&-'
+    done = in_shell(script, "model.pt2", "-o", "model.pt2", "--iters", "0")
     assert done.returncode == 0
     assert "hotops.json" in extra_files("model.pt2")
     assert b"chatter\n" not in Path("model.pt2").read_bytes()

@@ -10,15 +10,7 @@ import warnings
 import torch
 
 from .atomic_file import AtomicFile
-from .console import (
-    STDERR,
-    STDOUT,
-    Progress,
-    open_closed_streams,
-    output_diverted,
-    printable,
-    write,
-)
+from .console import STDERR, STDOUT, Progress, output_diverted, printable, write
 from .errors import InputError, cause
 from .optimize import optimize
 from .options import Options, parse_options
@@ -26,7 +18,6 @@ from .report import Report
 
 
 def main(words: list[str]) -> int:
-    open_closed_streams()
     options = None
     try:
         options = parse_options(words)

@@ -12,15 +12,17 @@ ERASE_LINE = "\r\x1b[K"
 LOG_INTERVAL_SECONDS = 10
 
 
-def open_closed_streams() -> None:
+def restart_if_streams_are_closed() -> None:
     """A new file takes the lowest free descriptor. If that is a closed standard stream's, whatever
-    is printed lands in the file."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= STDERR:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
-    for name in "stdout", "stderr":
-        if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    is printed lands in the file. Importing torch may have opened such files already, as a GPU's
+    driver does, so the command starts again, with the null device for those streams."""
+    streams = sys.__stdin__, sys.__stdout__, sys.__stderr__
+    if closed := [descriptor for descriptor, stream in enumerate(streams) if stream is None]:
+        null = os.open(os.devnull, os.O_RDWR)
+        os.set_inheritable(null, True)
+        for descriptor in closed:
+            os.dup2(null, descriptor)
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def printable(text: str) -> str:
