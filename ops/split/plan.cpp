@@ -19,6 +19,9 @@ constexpr double kTensorEfficiency = 0.9;
 constexpr double kPortableEfficiency = 0.6;
 constexpr double kPortableStart = 3;
 constexpr double kEpiloguePerColumn = 0.021;
+/// Arithmetic and memory do not quite hide each other. Of two plans that memory limits alike, this
+/// picks the one with less arithmetic.
+constexpr double kExposed = 0.01;
 constexpr double kReduceLaunch = 3;
 constexpr double kStreamRate = 2.6e6;
 constexpr double kPackRate = 1.3e6;
@@ -78,7 +81,8 @@ double estimate(const Plan& plan, const Gpu& gpu) {
   const double pack = static_cast<double>(plan.table_offset) / pack_rate;
   const double reduce =
       plan.slices > 1 ? kReduceLaunch + sliced_bytes * (plan.slices + 1) / stream_rate : 0;
-  return kLaunches + std::max(compute, memory) + pack + reduce;
+  return kLaunches + std::max(compute, memory) + kExposed * std::min(compute, memory) + pack +
+         reduce;
 }
 
 int patches_per_tile(const Plan& plan, const Gpu& gpu) {

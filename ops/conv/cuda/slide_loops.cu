@@ -77,14 +77,21 @@ __global__ void __launch_bounds__(kLoopThreads)
       const Row from(x + deep * problem.axes[0].pitch + down * problem.axes[1].pitch,
                      static_cast<int>(problem.axes[2].pitch));
       const int first_tap = (i * height.taps + j) * width.taps;
-#pragma unroll 4
-      for (int k = 0; k < width.taps; ++k) {
-        const float weight = Reduce::kHasWeights ? __ldg(weights + first_tap + k) : 0;
+      // With one result, only a piece of several taps has enough loads in flight.
+      constexpr int kPiece = kResults == 1 ? 8 : 1;
+#pragma unroll kResults
+      for (int first = 0; first < width.taps; first += kPiece) {
 #pragma unroll
-        for (int r = 0; r < kResults; ++r) {
-          const int across = left + r * gap + k * width.dilation;
-          const float value = width.has_input(across) ? from[across] : Reduce::kNeutral;
-          totals[r] = Reduce::step(totals[r], value, weight);
+        for (int k = 0; k < kPiece; ++k) {
+          const bool is_tap = k == 0 || first + k < width.taps;
+          const float weight =
+              Reduce::kHasWeights && is_tap ? __ldg(weights + first_tap + first + k) : 0;
+#pragma unroll
+          for (int r = 0; r < kResults; ++r) {
+            const int across = left + r * gap + (first + k) * width.dilation;
+            const float value = is_tap && width.has_input(across) ? from[across] : Reduce::kNeutral;
+            totals[r] = Reduce::step(totals[r], value, weight);
+          }
         }
       }
     }
