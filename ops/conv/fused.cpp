@@ -16,7 +16,7 @@
 
 namespace hotops::ops::conv {
 
-FusedConvolution::FusedConvolution(const Convolution& call) : call_(call) {
+FusedConvolution::FusedConvolution(const Convolution& call, bool any_layout) : call_(call) {
   const bool is_cpu = call.x.is_cpu();
   if (!is_cpu && !gpu_of(call.x.device()).has_kernels) {
     why_stock_ = reasons::kDevice;
@@ -25,6 +25,7 @@ FusedConvolution::FusedConvolution(const Convolution& call) : call_(call) {
   } else {
     why_stock_ = is_cpu ? conv::why_stock(problem_) : why_stock_on_gpu();
     takes_epilogue_ = !why_stock_ || !is_cpu;
+    problem_.is_channels_last |= any_layout && !is_cpu && gains_channels_last();
   }
 }
 
@@ -60,6 +61,11 @@ bool FusedConvolution::describe() {
   problem_.is_weight_channels_last = !weight.is_contiguous();
   return x.size(-dims() - 1) == problem_.in_channels * groups &&
          is_row_bias(x.device(), call_.bias, problem_.channels());
+}
+
+bool FusedConvolution::gains_channels_last() const {
+  return call_.x.dim() == 4 && dims() == 2 && at::globalContext().userEnabledCuDNN() &&
+         starts_channels_last(problem_, gpu_of(call_.x.device()), stock::allows_tf32(call_.cudnn));
 }
 
 const char* FusedConvolution::why_stock_on_gpu() const {

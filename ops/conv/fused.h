@@ -10,7 +10,8 @@ namespace hotops::ops::conv {
 /// not valid goes to stock, which says what is wrong with it.
 class FusedConvolution {
  public:
-  explicit FusedConvolution(const Convolution& call);
+  /// With `any_layout`, the result is channels-last if a network that starts so gains by it.
+  explicit FusedConvolution(const Convolution& call, bool any_layout = false);
 
   /// One of ops::reasons, or null if the convolution itself is ours or, on a GPU, may be.
   const char* why_stock() const { return why_stock_; }
@@ -28,6 +29,7 @@ class FusedConvolution {
  private:
   int64_t dims() const { return call_.weight.dim() - 2; }
   bool describe();
+  bool gains_channels_last() const;
   const char* why_stock_on_gpu() const;
   at::Tensor run_on_gpu(Problem problem) const;
 

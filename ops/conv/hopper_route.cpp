@@ -37,6 +37,11 @@ constexpr double kOddPlaneColumn = 0.026;
 constexpr double kPassLaunch = 3;
 constexpr double kPassRate = 2.8e6;
 
+/// Channels-last spares cuDNN's TF32 kernels two transposes, and lets ours gather 16 bytes at a
+/// time. But the weights must be reordered at each call, which fewer input pixels than these do not
+/// pay for. cuDNN's FP32 kernels want planes, so a network with grouped layers loses without TF32.
+constexpr double kChannelsLastPixels = 1.5e6;
+
 /// What HOTOPS_TENSOR_CORES=always allows beyond the usual limit, since small operands are padded.
 constexpr double kForcedScratch = 1 << 30;
 
@@ -130,6 +135,12 @@ std::variant<HopperRoute, const char*> choose_hopper_route(const Problem& proble
   if (setting == Switch::kAlways || wins(problem, route, gpu, allows_tf32)) return route;
   return allows_tf32 && wins(problem, route, gpu, /*in_tf32=*/false) ? reasons::kTf32
                                                                      : reasons::kSize;
+}
+
+bool starts_channels_last(const Problem& first, const Gpu& gpu, bool allows_tf32) {
+  const double pixels = input_elements(first) / real(first.in_channels);
+  return gpu.has_hopper_kernels && allows_tf32 && first.kind == Kind::kProduct &&
+         pixels >= kChannelsLastPixels;
 }
 
 }  // namespace hotops::ops::conv

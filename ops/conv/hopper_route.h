@@ -26,4 +26,7 @@ split::Shape shape_of(const Problem& problem);
 std::variant<HopperRoute, const char*> choose_hopper_route(const Problem& problem, const Gpu& gpu,
                                                            bool allows_tf32, Switch setting);
 
+/// Whether a network whose first layer this is runs faster with channels-last activations.
+bool starts_channels_last(const Problem& first, const Gpu& gpu, bool allows_tf32);
+
 }  // namespace hotops::ops::conv

@@ -107,7 +107,7 @@ Tensor conv_block(In input, In weight, Maybe bias, Sizes stride, Sizes padding, 
                   std::string_view addition, std::string_view activation, double negative_slope,
                   std::optional<bool> allow_tf32, std::optional<bool> benchmark,
                   std::optional<bool> deterministic, at::OptionalSymIntArrayRef output_padding,
-                  std::optional<std::string_view> padding_name) {
+                  std::optional<std::string_view> padding_name, bool any_layout) {
   TORCH_CHECK_VALUE(addition == "add" || addition == "add_" || addition == "radd",
                     "hotops::conv_block: unknown addition '", addition,
                     "'; expected add, add_ or radd");
@@ -138,7 +138,7 @@ Tensor conv_block(In input, In weight, Maybe bias, Sizes stride, Sizes padding, 
   const char* reason = ops::reasons::kInput;
   if (composite::may_bypass_dispatcher({x, weight, call.bias, norm.mean, norm.variance, norm.scale,
                                         norm.shift, steps.scale, steps.shift, steps.residual})) {
-    const FusedConvolution ours(call);
+    const FusedConvolution ours(call, any_layout);
     reason = ours.why_stock();
     if (ours.takes_epilogue()) {
       Tensor y = ours.run(take_steps(steps, call, ours));
@@ -159,7 +159,8 @@ TORCH_LIBRARY_FRAGMENT(hotops, library) {
       "Tensor? norm_weight=None, Tensor? norm_bias=None, float eps=1e-5, Tensor? scale=None, "
       "Tensor? shift=None, Tensor? residual=None, str addition=\"add\", str activation=\"none\", "
       "float negative_slope=0.01, bool? allow_tf32=None, bool? benchmark=None, "
-      "bool? deterministic=None, SymInt[]? output_padding=None, str? padding_name=None) -> Tensor",
+      "bool? deterministic=None, SymInt[]? output_padding=None, str? padding_name=None, "
+      "bool any_layout=False) -> Tensor",
       conv_block);
 }
 

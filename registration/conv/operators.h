@@ -41,7 +41,7 @@ struct ConvBlock
                Tensor(In, In, Maybe, Sizes, Sizes, Sizes, c10::SymInt, Maybe, Maybe, Maybe, Maybe,
                       double, Maybe, Maybe, Maybe, std::string_view, std::string_view, double,
                       std::optional<bool>, std::optional<bool>, std::optional<bool>,
-                      at::OptionalSymIntArrayRef, std::optional<std::string_view>)> {
+                      at::OptionalSymIntArrayRef, std::optional<std::string_view>, bool)> {
   static constexpr auto kName = "hotops::conv_block";
 };
 

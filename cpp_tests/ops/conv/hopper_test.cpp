@@ -61,6 +61,14 @@ TEST(ConvOnHopperRoutes, TakeLargeLayersAndSayWhyNotOthers) {
   EXPECT_EQ(conv_verdict(grouped), "input");
 }
 
+TEST(ConvOnHopperRoutes, StartChannelsLastOnLargeBatchesWithTf32) {
+  const conv::Problem large = square_layer(64, 3, 224, 64, 7, 2);
+  EXPECT_TRUE(conv::starts_channels_last(large, kH100, /*allows_tf32=*/true));
+  EXPECT_FALSE(conv::starts_channels_last(large, kH100, /*allows_tf32=*/false));
+  EXPECT_FALSE(conv::starts_channels_last(large, {}, /*allows_tf32=*/true));
+  EXPECT_FALSE(conv::starts_channels_last(square_layer(4, 3, 224, 64, 7, 2), kH100, true));
+}
+
 TEST(ConvOnHopperRoutes, CopyFourAtOnceWhereNeighboursLieTogether) {
   const auto way = [](const conv::Problem& problem) {
     const conv::Unfolding unfolding = conv::unfold(problem).value();

@@ -2,6 +2,7 @@
 // them. Max pooling, which slides the same windows, becomes ours too.
 #include "graphs/passes/engine/pass.h"
 #include "graphs/passes/rules/conv/bookkeeping.h"
+#include "graphs/passes/rules/conv/layout.h"
 
 namespace hotops::graphs::passes::conv {
 namespace {
@@ -122,6 +123,19 @@ Rule scripted_norm_rule(const Pattern& bare) {
           build_longer, /*is_late=*/true};
 }
 
+/// Late, since it needs the whole network in its final form.
+Rule layout_rule() {
+  const Pattern block = op_with(kBlock, {{"any_layout", constant(false)}});
+  return {
+      "a network in any layout",
+      [block](Value* value, Match& match) {
+        return block(value, match) && starts_a_network(match.root()) &&
+               has_unseen_layout(value, match);
+      },
+      [](const Match& match) { return insert_changed_call(match.root(), {{"any_layout", true}}); },
+      /*is_late=*/true};
+}
+
 std::vector<Rule> rules() {
   const Pattern bare = block_without({"running_mean", "running_var", "scale", "shift", "residual"});
   const Pattern scaled = op(aten::mul, {bare, tensor("scale")});
@@ -134,6 +148,7 @@ std::vector<Rule> rules() {
       {"residual after a convolution", added(block_without({"residual"})), build_longer},
       {"activation after a convolution", activated(block_without({})), build_longer},
       scripted_norm_rule(bare),
+      layout_rule(),
       {"max_pool2d", op(aten::max_pool2d, std::vector(6, any())),
        [](const Match& match) { return insert_same_call(ours("max_pool2d"), match.root()); }},
   };

@@ -19,13 +19,45 @@ const RandomChains kConvChains(
                "P * V + V", "P"},
               {"P + V", "V + P", "P.add_(V)", "V.add_(P)", "P"},
               {"P.relu()", "P.relu_()", "torch.silu_(P)", "torch.hardtanh(P, 0, 6)",
-               "torch.leaky_relu(P, 0.5)"}}});
+               "torch.leaky_relu(P, 0.5)"}},
+             {{"torch.conv2d(X.view([1, 4, 2, 2]), self.w.view([4, 4, 1, 1]))"},
+              {"P", "P.relu_()", "P * P.mean([2, 3], True).sigmoid()"},
+              {"P.flatten(1).view([4, 4])", "P.view([4, 4])", "P.mean([2, 3]) * V"}}});
 
 const std::string kConv = "c = torch.conv1d(x, y.unsqueeze(2))\n";
 const std::string kStatistics = "mean, var = y[0].float(), y[1].float().exp()\n";
 
 std::string normed(const std::string& training) {
   return "n = torch.batch_norm(c, None, self.b, mean, var, " + training + ", 0.1, 1.0, True)\n";
+}
+
+TEST(ConvPass, FreesTheLayoutOnlyWhereNothingCanTell) {
+  const std::string start = "c = torch.conv2d(x[None, None], y[:, None, None])\n";
+  const std::string pooled = start + "p = torch.adaptive_avg_pool2d(c, [1, 1])\n";
+  const std::string twice = start + "d = torch.conv2d(c, y[:, :, None, None])\n";
+  const std::string free = "conv_block+any_layout", fixed = "conv_block";
+  expect_rewrites({
+      {start + "return c.mean([2, 3])", free},
+      {start + "return c.flatten(1)", free},
+      {start + "return (c * c.mean([2, 3], True).sigmoid()).flatten(1)", free},
+      {start + "return (c.sigmoid() if k > 0 else c * c.size(0)).mean(1)", free},
+      {start + "return torch.dropout(c, 0.5, False).mean(1)", free},
+      {pooled + "return p.flatten(1)", free},
+      {pooled + "return p.view(p.size(0), -1)", free},
+      {twice + "return d.flatten(1)", free + " conv_block"},
+
+      {start + "return c", fixed},
+      {start + "return c.mean(1), c.sigmoid()", fixed},
+      {start + "return c.mean(1), c.stride(1)", fixed},
+      {start + "return c.view(1, -1)", fixed},
+      {start + "return c.flatten(2)", fixed},
+      {start + "return torch.dropout(c, 0.5, k < 0).mean(1)", fixed},
+      {start + "c.flatten(1).zero_()\nreturn c.mean(1)", fixed},
+      {start + "o = x.new_empty([0])\ntorch.add(c, c, out=o)\nreturn o", fixed},
+      {pooled + "return p", fixed},
+      {pooled + "return p.view(1, -1, 1, 1)", fixed},
+      {twice + "return d.mean(1), c", "conv_block conv_block"},
+  });
 }
 
 TEST(ConvPass, TakesInTheStepsInTheirOrder) {

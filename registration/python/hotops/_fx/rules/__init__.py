@@ -3,7 +3,19 @@
 from collections.abc import Iterable
 
 from ..engine import Rule
-from . import attention, conv, copies, cumsum, linear, norm, rotary, scan, swiglu, swish
+from . import (
+    attention,
+    conv,
+    conv_layout,
+    copies,
+    cumsum,
+    linear,
+    norm,
+    rotary,
+    scan,
+    swiglu,
+    swish,
+)
 
 PASSES = (
     "attention",
@@ -34,6 +46,7 @@ _RULES = (
     *norm.RULES,
     *linear.LAYERS,
     *copies.RULES,
+    *conv_layout.RULES,
 )
 
 
