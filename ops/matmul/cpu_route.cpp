@@ -19,6 +19,14 @@ bool wins_by_its_kernel(const Call& call) {
          results_of(call) >= 1 << 16;
 }
 
+/// With few rows, packing a large right operand is most of the work on both sides.
+bool wins_by_its_packing(const Call& call) {
+  constexpr int64_t kShortest = 512;
+  constexpr int64_t kLongest = 1 << 14;
+  return call.m >= (call.has_dense_columns ? 4 : 32) && call.m <= 128 &&
+         std::min(call.n, call.k) >= kShortest && call.k <= kLongest;
+}
+
 /// Stock's BLAS is a few percent faster, which weighs more the longer K is. What makes up for that
 /// is the intermediate that is spared, and the page faults that our result's huge pages avoid.
 bool wins_by_its_epilogue(const Call& call) {
@@ -36,6 +44,7 @@ const char* why_stock(const Call& call) {
   if (call.setting == Switch::kNever) return reasons::kSwitch;
   if (call.setting == Switch::kAlways) return nullptr;
   if (call.kernel == Kernel::kSlower) return reasons::kDevice;
+  if (call.kernel == Kernel::kFasterOnFewRows && wins_by_its_packing(call)) return nullptr;
   const bool wins =
       call.kernel == Kernel::kFaster ? wins_by_its_kernel(call) : wins_by_its_epilogue(call);
   return wins ? nullptr : reasons::kSize;

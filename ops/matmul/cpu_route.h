@@ -11,9 +11,10 @@ inline constexpr char kRoute[] = "hotops::matmul/cpu";
 
 /// The kernel's speed beside that of the BLAS behind stock's products.
 enum class Kernel : uint8_t {
-  kSlower,  ///< The CPU is not an x86 with AVX2.
-  kAsFast,  ///< Only an epilogue can gain anything.
-  kFaster,  ///< On an AMD CPU with AVX-512, of which MKL makes poor use.
+  kSlower,           ///< The CPU is not an x86 with AVX2.
+  kAsFast,           ///< Only an epilogue can gain anything.
+  kFasterOnFewRows,  ///< On an AMD CPU with AVX2 alone, where MKL is slow to pack a weight.
+  kFaster,           ///< On an AMD CPU with AVX-512, of which MKL makes poor use.
 };
 
 /// What follows the product, beside a bias.
@@ -31,7 +32,8 @@ struct Call {
   Fused fused = Fused::kNothing;
   Kernel kernel = Kernel::kSlower;
   Switch setting = Switch::kWhereFaster;
-  bool has_dense_rows = true;  ///< In the left operand, which is otherwise slower to pack.
+  bool has_dense_rows = true;     ///< In the left operand, which is otherwise slower to pack.
+  bool has_dense_columns = true;  ///< In the right operand, as a linear layer's weight gives.
 };
 
 /// One of ops::reasons, or null for our kernel. The thread count plays no part, since it must

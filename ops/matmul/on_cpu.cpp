@@ -15,8 +15,8 @@ Kernel examine_cpu() {
   using ops::cpu::Isa;
   const Isa isa = ops::cpu::chosen_isa();
   if (isa >= Isa::kAvx2) {
-    const bool is_faster = isa == Isa::kAvx512 && __builtin_cpu_is("amd") && at::hasMKL();
-    return is_faster ? Kernel::kFaster : Kernel::kAsFast;
+    if (!__builtin_cpu_is("amd") || !at::hasMKL()) return Kernel::kAsFast;
+    return isa == Isa::kAvx512 ? Kernel::kFaster : Kernel::kFasterOnFewRows;
   }
 #endif
   return Kernel::kSlower;
@@ -42,8 +42,8 @@ const char* why_stock(const Operands& operands, Fused fused) {
   const int64_t n = b.size(is_weight ? 0 : 1);
   const int64_t k = b.size(is_weight ? 1 : 0);
   if (a.size(-1) != k || !is_row_bias(at::kCPU, bias, n)) return reasons::kInput;
-  return why_stock(
-      Call{a.numel() / k, n, k, fused, kernel, cpu_products_setting(), a.stride(-1) == 1});
+  return why_stock(Call{a.numel() / k, n, k, fused, kernel, cpu_products_setting(),
+                        a.stride(-1) == 1, b.stride(is_weight ? 1 : 0) == 1});
 }
 
 at::Tensor run(const Operands& operands, cpu::Epilogue epilogue) {

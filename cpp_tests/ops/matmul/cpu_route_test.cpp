@@ -41,6 +41,23 @@ TEST(CpuProductRoute, AKernelAsFastNeedsAnEpilogueOnALargeResultAndAShortK) {
   EXPECT_STREQ(why_stock(transposed), reasons::kSize);
 }
 
+TEST(CpuProductRoute, AKernelThatPacksFasterAlsoTakesFewRowsOfALargeWeight) {
+  const auto verdict = [](int64_t m, int64_t k, int64_t n, bool has_dense_columns = true) {
+    Call call{m, n, k, Fused::kNothing, Kernel::kFasterOnFewRows};
+    call.has_dense_columns = has_dense_columns;
+    return why_stock(call);
+  };
+  EXPECT_STREQ(verdict(4, 768, 3072), nullptr);
+  EXPECT_STREQ(verdict(128, 3072, 768), nullptr);
+  EXPECT_STREQ(verdict(32, 768, 3072, false), nullptr);
+  EXPECT_STREQ(verdict(4, 768, 3072, false), reasons::kSize);
+  EXPECT_STREQ(verdict(1, 768, 3072), reasons::kSize);
+  EXPECT_STREQ(verdict(512, 768, 3072), reasons::kSize);
+  EXPECT_STREQ(verdict(64, 384, 384), reasons::kSize);
+  EXPECT_STREQ(why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kFasterOnFewRows}),
+               nullptr);
+}
+
 TEST(CpuProductRoute, TheSettingOverrulesSizesAndTheKindOfCpu) {
   EXPECT_STREQ(why_stock(Call{1, 1, 1, Fused::kNothing, Kernel::kSlower, Switch::kAlways}),
                nullptr);
