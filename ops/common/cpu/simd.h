@@ -198,6 +198,14 @@ V multiply_add(V a, V b, V c) {
 #endif
 }
 
+inline double multiply_add(double a, double b, double c) {
+#ifdef HOTOPS_X86
+  return __builtin_fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 /// A NaN stays.
 template <class V>
 V clamp(V v, V low, V high) {

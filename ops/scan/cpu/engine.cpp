@@ -154,6 +154,11 @@ class SplitScan {
 void run_scan(const Problem& problem, const Stages& stages) {
   const int64_t size = problem.length * problem.inner;
   const int threads = threads_for(problem.outer * size);
+  if (stages.walk != nullptr) {
+    return on_threads(threads, [&](int thread) {
+      Worker(problem, stages).walk(Range{0, problem.outer}.part(thread, threads));
+    });
+  }
   if (size > Worker::tile_size(stages)) return SplitScan(problem, stages, threads).run();
   on_threads(threads, [&](int thread) {
     Worker(problem, stages).scan_small(Range{0, problem.outer}.part(thread, threads));

@@ -14,7 +14,7 @@ namespace hotops::ops::scan::cpu::HOTOPS_ISA {
 
 /// It may also have `start` and `kAhead`, as `Stages` describes them, and `kExclusive` if it
 /// serves only problems that are exclusive, or only those that are not. One whose operation is
-/// `Guarded` needs `step` and `first_states`.
+/// `Guarded` needs `step` and `first_states`. One that has `walk` says in `walks` when that pays.
 template <class P>
 concept Policy = Operation<typename P::Op> &&
                  requires(Operands operands, Results results, int64_t count, void* values) {
@@ -57,6 +57,9 @@ Stages stages_of(const Problem& problem) {
   if constexpr (Guarded<Op>) {
     stages.step = P::step;
     stages.first_states = P::first_states;
+  }
+  if constexpr (requires { P::walks(problem); }) {
+    if (problem.inner == 1 && P::walks(problem)) stages.walk = P::walk;
   }
   return stages;
 }

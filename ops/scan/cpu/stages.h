@@ -55,6 +55,16 @@ struct Run {
   bool descending = false;
 };
 
+/// Whole lines that lie one after another, or a piece of a single line.
+struct Walk {
+  int64_t lines = 1;
+  int64_t length = 0;
+  bool reverse = false;
+  bool continues = false;         ///< The piece is not its line's first, and starts from `state`.
+  const void* initial = nullptr;  ///< An element for each line, if the stages have `start`.
+  double* state = nullptr;        ///< Receives the last.
+};
+
 struct Stages {
   int64_t value_size = 0;
   int operands = 0;
@@ -79,6 +89,9 @@ struct Stages {
   /// row, on one 8-byte state for each line. `first_states` writes those. Both may be null.
   void (*step)(const Operands& operands, Run run, void* states, const Results& results) = nullptr;
   void (*first_states)(const void* initial, int64_t count, void* states) = nullptr;
+
+  /// If not null, lines lie along memory and this takes the place of all the above.
+  void (*walk)(const Operands& operands, const Walk& walk, const Results& results) = nullptr;
 };
 
 }  // namespace hotops::ops::scan::cpu

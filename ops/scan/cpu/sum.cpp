@@ -6,6 +6,7 @@
 #include "ops/common/cpu/elements.h"
 #include "ops/scan/cpu/cumsum.h"
 #include "ops/scan/cpu/policy.h"
+#include "ops/scan/cpu/walk.h"
 #include "ops/scan/cpu/widening.h"
 
 namespace hotops::ops::scan::cpu::HOTOPS_ISA {
@@ -105,6 +106,15 @@ template <class In, class Before, class Out, class After>
 struct MaskedSum : LiftTerms<In, Before>, ProjectSums<Out, After> {
   static constexpr int kOperands = 2;
   static constexpr int kResults = 1;
+
+  static bool walks(const Problem& problem)
+    requires Walkable<In> && std::is_same_v<Before, After>
+  {  // Then neither is a mask.
+    return has_short_lines(problem) && !problem.exclusive;
+  }
+  [[gnu::flatten]] static void walk(const Operands& in, const Walk& walk, const Results& out) {
+    walk_running<In>(in, walk, out, 0, [](double sum, double x) { return sum + x; });
+  }
 };
 
 }  // namespace

@@ -29,7 +29,7 @@ Worker::Worker(const Problem& problem, const Stages& stages)
       readers_{Reader(problem.operands[0]), Reader(problem.operands[1]),
                Reader(problem.operands[2])},
       initial_(initial_or_zeros(problem)) {
-  static_assert(kTileBytes / sizeof(double) <= Reader::kCapacity);
+  static_assert(kTileBytes / sizeof(double) == Reader::kCapacity);
 }
 
 void Worker::scan_small(Range range) {
@@ -39,6 +39,23 @@ void Worker::scan_small(Range range) {
     const int64_t lines = std::min(step, range.end - line);
     run_tile(line * size, (line + lines) * size,
              {.lines = lines, .rows = problem_.length, .width = problem_.inner}, true);
+  }
+}
+
+void Worker::walk(Range range) {
+  const int64_t length = problem_.length;
+  const int64_t step = std::max<int64_t>(Reader::kCapacity / length, 1);
+  double state = 0;
+  for (int64_t line = range.begin; line < range.end; line += step) {
+    const int64_t lines = std::min(step, range.end - line);
+    for (int64_t done = 0; done < length; done += Reader::kCapacity) {
+      const int64_t count = std::min(Reader::kCapacity, length - done);
+      const int64_t index = line * length + place(done, count, length);
+      const Operands operands = read(stages_.lifted | stages_.projected, index, lines * count);
+      const void* const initial = stages_.start != nullptr ? initial_.read(line, lines) : nullptr;
+      stages_.walk(operands, {lines, count, problem_.reverse, done > 0, initial, &state},
+                   results_at(index));
+    }
   }
 }
 

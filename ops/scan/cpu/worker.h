@@ -45,6 +45,9 @@ class Worker {
   /// Scans a range of `outer`, where each (length, inner) array fits in a tile.
   void scan_small(Range range);
 
+  /// Scans a range of `outer` with the stages' `walk`.
+  void walk(Range range);
+
   /// Scans a segment that follows `before`, or nothing if that is null. Leaves the segment's own
   /// total in `total`.
   void scan(const Segment& segment, const std::byte* before, std::byte* total);

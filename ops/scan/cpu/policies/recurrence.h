@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "ops/scan/cpu/policy.h"
+#include "ops/scan/cpu/walk.h"
 #include "ops/scan/cpu/widening.h"
 
 namespace hotops::ops::scan::cpu::HOTOPS_ISA {
@@ -81,6 +82,15 @@ struct Product {
   [[gnu::flatten]] static void step(const Operands& in, Run run, void* states, const Results& out) {
     step_packs<T>(run, out[0], [](auto& y, auto x) { return y *= x; }, states, as<T>(in[0]));
   }
+
+  static bool walks(const Problem& problem)
+    requires Walkable<T>
+  {
+    return has_short_lines(problem) || std::is_same_v<T, double>;
+  }
+  [[gnu::flatten]] static void walk(const Operands& in, const Walk& walk, const Results& out) {
+    walk_running<T>(in, walk, out, 1, [](double y, double x) { return y * x; });
+  }
 };
 
 template <class T>
@@ -116,12 +126,32 @@ struct Recurrence {
     };
     step_packs<T>(run, out[0], next, states, as<T>(in[0]), as<T>(in[1]));
   }
+
+  static bool walks(const Problem&)
+    requires Walkable<T>
+  {
+    return true;
+  }
+  [[gnu::flatten]] static void walk(const Operands& in, const Walk& walk, const Results& out) {
+    const T *const b = as<T>(in[0]), *const a = as<T>(in[1]), *const initial = as<T>(walk.initial);
+    T* const h = static_cast<T*>(out[0]);
+    walk_lines(
+        walk, [=](int64_t line) { return initial[line]; },
+        [=](double& state, int64_t i) {
+          h[i] = static_cast<T>(state = multiply_add(double{a[i]}, state, double{b[i]}));
+        });
+  }
 };
 
 /// sum * factor, where a gradient's sum may have overflowed: a factor of 0 still gives 0.
 inline Vec<double> times_or_zero(Vec<double> sum, Vec<double> factor) {
   const auto is_infinite = magnitude(sum) == std::numeric_limits<double>::infinity();
   return factor == 0 && is_infinite ? factor : sum * factor;
+}
+inline double times_or_zero(double sum, double factor) {
+  if (__builtin_isinf(sum) && factor == 0) [[unlikely]]
+    return factor;
+  return sum * factor;
 }
 
 struct ComposeGradients : Compose<double> {
@@ -195,6 +225,24 @@ struct RecurrenceGradients : GradientSteps<T> {
     } else {
       step_packs<T>(run, out[0], of_b, states, as<T>(in[0]), as<T>(in[1]));
     }
+  }
+
+  static bool walks(const Problem&)
+    requires Walkable<T>
+  {
+    return true;
+  }
+  [[gnu::flatten]] static void walk(const Operands& in, const Walk& walk, const Results& out) {
+    const T *const grad = as<T>(in[0]), *const a = as<T>(in[1]), *const h = as<T>(in[2]);
+    T *const of_a = static_cast<T*>(out[0]), *const of_b = static_cast<T*>(out[kResults - 1]);
+    walk_lines(
+        walk, [](int64_t) { return 0.0; },
+        [=](double& handed, int64_t i) {
+          const double sum = grad[i] + handed;
+          handed = times_or_zero(sum, a[i]);
+          if constexpr (kOfB) of_b[i] = static_cast<T>(sum);
+          if constexpr (kOfA) of_a[i] = static_cast<T>(times_or_zero(sum, h[i]));
+        });
   }
 };
 
