@@ -181,10 +181,10 @@ __global__ void __launch_bounds__(kMostTileThreads)
   for (int i = 0; i < kRows * kColumns; ++i) totals[i / kColumns][i % kColumns] = Reduce::kNeutral;
 
 #pragma unroll 1
-  for (int flat = 0; flat < (kDeep ? args.depth.taps : 1); ++flat) {
-    const int planes_on = kDeep ? flat * args.depth.dilation - args.depth.padding : 0;
+  for (int depth_tap = 0; depth_tap < (kDeep ? args.depth.taps : 1); ++depth_tap) {
+    const int plane_shift = kDeep ? depth_tap * args.depth.dilation - args.depth.padding : 0;
     // What a moved run has outside x is padding, which no thread reads.
-    const int64_t start = run_start + int64_t{planes_on} * height.inputs * width.inputs;
+    const int64_t start = run_start + int64_t{plane_shift} * height.inputs * width.inputs;
     const auto inside = [&](int64_t index) {
       return static_cast<int>(min(max(index - start, int64_t{0}), int64_t{run_floats}));
     };
@@ -199,13 +199,13 @@ __global__ void __launch_bounds__(kMostTileThreads)
         uint32_t from;
         if constexpr (kDeep) {
           constexpr int kFlat = kTaps * kTaps;
-          from = (channel_of(i / kFlat) * args.depth.taps + flat) * kFlat + i % kFlat;
+          from = (channel_of(i / kFlat) * args.depth.taps + depth_tap) * kFlat + i % kFlat;
         } else {
           from = args.weights.divide(channel * taps + i).remainder;
         }
         __pipeline_memcpy_async(weights + i, problem.weight + from, sizeof(float));
       }
-      if (flat == 0) terms = fold(problem.terms, channel_of(own.plane));
+      if (depth_tap == 0) terms = fold(problem.terms, channel_of(own.plane));
     }
     __pipeline_commit();
     __pipeline_wait_prior(0);
@@ -213,10 +213,11 @@ __global__ void __launch_bounds__(kMostTileThreads)
 
     const float* const corner =
         in.staged - skipped + (own.plane * height.inputs + top - first_input) * width.inputs + left;
+    // Which of its channel's planes the thread's results lie in.
     const auto layer = static_cast<int>(args.layers.divide(first_plane + own.plane).remainder);
     if constexpr (kTaps == kAnyTaps) {
       sum_any_taps(corner, height, top, width, left, weights + own.plane * taps, totals);
-    } else if (!kDeep || args.depth.has_input(layer + planes_on)) {
+    } else if (!kDeep || args.depth.has_input(layer + plane_shift)) {
       reduce_tile<Reduce, kTaps, kStride>(corner, width.inputs, height.inputs_from(top),
                                           width.inputs_from(left), weights + own.plane * taps,
                                           totals);
