@@ -17,18 +17,13 @@ def pooled(y):
     return F.adaptive_avg_pool2d(y, 1)
 
 
-def written_through_a_view(y):
-    y.flatten(1).zero_()
-    return y.mean(1)
-
-
 # What becomes of the last feature map.
 UNSEEN = {
     "mean": lambda y: y.mean((2, 3)),
-    "flattened": lambda y: y.flatten(1),
+    "clamped": lambda y: y.clamp(0, 1).tanh().mean(1),
     "pooled and flattened": lambda y: pooled(y).flatten(1),
     "pooled and viewed": lambda y: pooled(y).view(y.size(0), -1),
-    "gated by its mean": lambda y: F.max_pool2d(y * y.mean((2, 3), True).sigmoid(), 2).flatten(1),
+    "gated by its mean": lambda y: F.max_pool2d(y * y.mean((2, 3), True).sigmoid(), 2).mean(1),
     "dropout in eval mode": lambda y: F.dropout(y, 0.5, False).mean(1),
 }
 SEEN = {
@@ -36,8 +31,9 @@ SEEN = {
     "returned after a step": lambda y: (y.mean(1), y.sigmoid()),
     "pooled and returned": pooled,
     "viewed": lambda y: y.view(y.size(0), -1),
-    "flattened in part": lambda y: y.flatten(2),
-    "written through a view": written_through_a_view,
+    "flattened": lambda y: y.flatten(1),
+    "pooled and flattened in part": lambda y: pooled(y).flatten(2),
+    "pooled to more pixels": lambda y: F.adaptive_avg_pool2d(y, 2).flatten(1),
     "dropout in training": lambda y: F.dropout(y, 0.5, True).mean(1),
 }
 
@@ -96,15 +92,17 @@ def test_a_large_batch_gives_the_values_and_strides_of_the_original(hotops, fron
 
 
 @pytest.mark.parametrize(
-    ("batch", "allow_tf32", "gains"), [(32, True, True), (2, True, False), (32, False, False)]
+    ("batch", "allow_tf32", "trains"),
+    [(32, True, False), (2, True, False), (32, False, False), (32, True, True)],
 )
-def test_a_free_block_is_channels_last_only_where_that_gains(device, batch, allow_tf32, gains):
+def test_a_free_block_is_channels_last_only_where_that_gains(device, batch, allow_tf32, trains):
     x = torch.randint(-3, 4, (batch, 3, 256, 256), device=device).float()
     weight = torch.randint(-3, 4, (8, 3, 3, 3), device=device).float()
     options = {"activation": "relu", "allow_tf32": allow_tf32, "any_layout": True}
-    y = torch.ops.hotops.conv_block(x, weight, None, [2], [1], [1], 1, **options)
+    with torch.set_grad_enabled(trains):
+        y = torch.ops.hotops.conv_block(x, weight, None, [2], [1], [1], 1, **options)
     assert_close(y, F.conv2d(x.double(), weight.double(), None, 2, 1).relu().float())
-    is_last = gains and x.is_cuda and has_hopper_kernels()
+    is_last = batch == 32 and allow_tf32 and not trains and x.is_cuda and has_hopper_kernels()
     assert y.is_contiguous(
         memory_format=torch.channels_last if is_last else torch.contiguous_format
     )

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 
@@ -64,7 +65,9 @@ bool FusedConvolution::describe() {
 }
 
 bool FusedConvolution::gains_channels_last() const {
-  return call_.x.dim() == 4 && dims() == 2 && at::globalContext().userEnabledCuDNN() &&
+  // With grad mode on, a later layer may train, and its gradients would show the layout.
+  return !c10::GradMode::is_enabled() && call_.x.dim() == 4 && dims() == 2 &&
+         at::globalContext().userEnabledCuDNN() &&
          starts_channels_last(problem_, gpu_of(call_.x.device()), stock::allows_tf32(call_.cudnn));
 }
 

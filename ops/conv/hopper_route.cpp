@@ -39,7 +39,7 @@ constexpr double kPassRate = 2.8e6;
 
 /// Channels-last spares cuDNN's TF32 kernels two transposes, and lets ours gather 16 bytes at a
 /// time. But the weights must be reordered at each call, which fewer input pixels than these do not
-/// pay for. cuDNN's FP32 kernels want planes, so a network with grouped layers loses without TF32.
+/// pay for.
 constexpr double kChannelsLastPixels = 1.5e6;
 
 /// What HOTOPS_TENSOR_CORES=always allows beyond the usual limit, since small operands are padded.
@@ -56,11 +56,17 @@ double input_elements(const Problem& p) {
 double result_bytes(const Problem& p) { return 4 * real(p.pixels()) * real(p.channels()); }
 double weight_bytes(const Problem& p) { return 4 * real(p.channels()) * real(p.depth()); }
 
+/// Whether the result is to be channels-last though no operand is. Stock's must then be copied.
+bool changes_layout(const Problem& p) {
+  return p.is_channels_last && p.channel_pitch != 1 && !p.is_weight_channels_last;
+}
+
 double stock_microseconds(const Problem& p, const Gpu& gpu, bool in_tf32) {
   const StockModel& model = in_tf32 ? kTf32 : kFp32;
   const bool is_plain_product = std::ranges::all_of(
       p.axes, [](const Axis& axis) { return axis.taps == 1 && axis.stride == 1; });
-  const bool transposes = in_tf32 ? !p.is_channels_last && !is_plain_product : p.is_channels_last;
+  const bool is_last = p.is_channels_last && !changes_layout(p);
+  const bool transposes = in_tf32 ? !is_last && !is_plain_product : is_last;
   const double megaflops = 2e-6 * real(p.pixels()) * real(round_up(p.channels(), 64)) *
                            real(p.depth()) /
                            (in_tf32 ? gpu.rates.fp16 / Rates{}.fp16 : gpu.rates.relative_fp32());
@@ -94,7 +100,7 @@ bool wins(const Problem& p, const HopperRoute& route, const Gpu& gpu, bool in_tf
       p.activation.common != Activation::kNone || p.activation.piecewise != Piecewise::kNone;
   const int steps = !!bias + (mean ? 1 : !!scale + !!shift) + !!p.residual + activates;
   const double stock = stock_microseconds(p, gpu, in_tf32);
-  return our_microseconds(p, route, gpu) <
+  return our_microseconds(p, route, gpu) - (changes_layout(p) ? pass : 0) <
          std::min(stock + pass, kStockAtBest * stock + steps * pass);
 }
 
@@ -139,6 +145,7 @@ std::variant<HopperRoute, const char*> choose_hopper_route(const Problem& proble
 
 bool starts_channels_last(const Problem& first, const Gpu& gpu, bool allows_tf32) {
   const double pixels = input_elements(first) / real(first.in_channels);
+  // cuDNN's FP32 kernels want planes, so without TF32 a network with grouped layers would lose.
   return gpu.has_hopper_kernels && allows_tf32 && first.kind == Kind::kProduct &&
          pixels >= kChannelsLastPixels;
 }

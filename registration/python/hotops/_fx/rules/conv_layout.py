@@ -12,12 +12,12 @@ from ..engine import FP32, Fusion, Rewriter, Rule
 from ..nodes import arguments, name_of, readers, value
 
 _BLOCK = "hotops.conv_block"
-_NEW_MAPS = {_BLOCK, "hotops.max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"}
-# The results of these, though not their values, depend on the strides of their inputs.
-_PASS_ON = _NEW_MAPS | {"hotops.swish", "hotops.swiglu", "add", "sub", "mul", "div", "clamp"}
-_PASS_ON |= {"relu", "relu6", "leaky_relu", "silu", "gelu", "sigmoid", "hardsigmoid", "hardswish"}
-_PASS_ON |= {"hardtanh", "batch_norm", "_native_batch_norm_legit_no_training", "getitem"}
-_BLIND = {"sym_size", "mean"}
+_MOST_NODES = 4096  # That are followed, which keeps the time linear.
+# These compute the same values in any layout, and hand their inputs' on to their results.
+_PASS_ON = {_BLOCK, "hotops.max_pool2d", "hotops.swish", "hotops.swiglu", "avg_pool2d", "getitem"}
+_PASS_ON |= {"batch_norm", "_native_batch_norm_legit_no_training", "add", "sub", "mul", "div"}
+_PASS_ON |= {"clamp", "relu", "relu6", "leaky_relu", "silu", "gelu", "sigmoid", "tanh"}
+_PASS_ON |= {"hardsigmoid", "hardswish", "hardtanh"}
 
 
 def _starts_a_network(block: Node) -> bool:
@@ -28,17 +28,24 @@ def _starts_a_network(block: Node) -> bool:
     return isinstance(node, Node) and node.op == "placeholder"
 
 
-def _flattens(node: Node, source: Node) -> bool:
-    """Whether a step gives a contiguous (batch, features) from any layout."""
-    is_one_pixel = name_of(source) == "adaptive_avg_pool2d" and list(
-        arguments(source)["output_size"]
-    ) == [1, 1]
-    if name_of(node) in ("view", "reshape"):
-        return is_one_pixel and value(node).dim() == 2
-    if name_of(node) != "flatten" or list(arguments(node).values())[1:] != [1, -1]:
-        return False
-    # What was a view may become a copy, which any other reader could tell after a write.
-    return is_one_pixel or (name_of(source) in _NEW_MAPS and readers(source) == [node])
+def _pools_to_one_pixel(node: Node) -> bool:
+    return name_of(node) == "adaptive_avg_pool2d" and [*arguments(node)["output_size"]] == [1, 1]
+
+
+def _passes_layout_on(node: Node) -> bool:
+    # A dropout draws its mask in the order of memory, so only one in eval mode may pass.
+    keeps_all = name_of(node) == "dropout" and not arguments(node)["train"]
+    return keeps_all or name_of(node) in _PASS_ON or _pools_to_one_pixel(node)
+
+
+def _ends_layout(node: Node, source: Node) -> bool:
+    """Whether a step's result is the same in any layout, strides included.
+
+    Flattening a larger map would be so too, but a later decomposition could make a `view` of that.
+    """
+    if name_of(node) in ("flatten", "view", "reshape"):
+        return _pools_to_one_pixel(source) and value(node).dim() == 2
+    return name_of(node) in ("sym_size", "mean")
 
 
 def _has_unseen_layout(start: Node) -> bool:
@@ -46,14 +53,12 @@ def _has_unseen_layout(start: Node) -> bool:
     while waiting:
         node = waiting.pop()
         for user in set(readers(node)) - reached:
-            # A dropout draws its mask in the order of memory.
-            keeps_all = name_of(user) == "dropout" and not arguments(user)["train"]
-            if "out" in user.kwargs:
+            if "out" in user.kwargs or len(reached) > _MOST_NODES:
                 return False
-            if keeps_all or name_of(user) in _PASS_ON:
+            if _passes_layout_on(user):
                 reached.add(user)
                 waiting.append(user)
-            elif name_of(user) not in _BLIND and not _flattens(user, node):
+            elif not _ends_layout(user, node):
                 return False
     return True
 
