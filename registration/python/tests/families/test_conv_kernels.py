@@ -75,12 +75,19 @@ def test_depthwise_planes_of_any_size_come_out_exactly(taps, stride, is_last):
 
 @pytest.mark.parametrize("taps", [3, 5, 7])
 def test_depthwise_volumes_come_out_exactly(taps):
-    """The last two are thinner than the window, so that some of its layers lie outside x."""
+    """The last two are thinner than the window, so that some of its layers lie outside x.
+
+    The reference is a CPU's, since compute-sanitizer's racecheck aborts in stock's call on a GPU.
+    """
     sizes = [(2, 5, 9, 30, 57), (3, 7, 11, 7, 7), (1, 3, 2, 9, 8), (1, 1, 1, 40, 9)]
     for shape, deep, dilation in zip(sizes, [taps, 3, 5, 3], [1, 2, 1, 3], strict=True):
         x, channels = shifted(whole(*shape)), shape[1]
         window = [1], [deep // 2 * dilation, taps // 2, 1], [dilation, 1, 1]
-        check_exactly("conv/cuda", x, whole(channels, 1, deep, taps, taps), *window, channels)
+        operands = x, whole(channels, 1, deep, taps, taps), whole(channels)
+        with taking("conv/cuda"):
+            ours = ops.conv(*operands, *window, channels, activation="relu")
+        exact = exact_conv(*(tensor.cpu() for tensor in operands), *window, channels).relu()
+        assert torch.equal(ours.cpu().double(), exact), shape
 
 
 @each_layout
