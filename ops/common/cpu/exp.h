@@ -30,12 +30,12 @@ Vec<C> exp_series(Vec<C> r) {
 }
 
 /// Writes t as n * ln 2 + r with a whole n and |r| <= ln 2 / 2, so that exp(t) = exp(r) * 2^n.
-template <class C>
+/// After the default degree of its series, the next term is under a tenth of an ulp.
+template <class C, int kDegree = sizeof(C) == 4 ? 7 : 13>
 Exp<C> exp(Vec<C> t) {
   constexpr bool kFloat = sizeof(C) == 4;
   constexpr int kFractionBits = std::numeric_limits<C>::digits - 1;
   constexpr int kBias = std::numeric_limits<C>::max_exponent - 1;
-  constexpr int kDegree = kFloat ? 7 : 13;  // The next term is under a tenth of an ulp.
   constexpr C kLn2 = std::numbers::ln2_v<C>;
   // ln 2 in two parts, the first so short that its product with n is exact.
   constexpr C kLn2High = kFloat ? 0x1.62e4p-1 : 0x1.62e42feep-1;

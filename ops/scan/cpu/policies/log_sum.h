@@ -19,6 +19,13 @@
 
 namespace hotops::ops::scan::cpu::HOTOPS_ISA {
 
+/// Where the series end, for results of type T. They are exact in double for a double, and else to
+/// 1e-10.
+template <class T>
+constexpr int kExpDegree = sizeof(T) == 8 ? 13 : 9;
+template <class T>
+constexpr int kLastAtanhTerm = sizeof(T) == 8 ? 19 : 11;
+
 struct AddExponentials {
   using Value = Pair<double>;
   using Lanes = Vec<double>;
@@ -45,33 +52,36 @@ struct AddExponentials {
   }
 
   /// exp(a - b), which is 1 for equal infinities too.
+  template <class T>
   static Lanes exp_of_difference(Lanes a, Lanes b) {
-    const auto [fraction, power] = exp<double>(a == b ? Lanes{} : a - b);
+    const auto [fraction, power] = exp<double, kExpDegree<T>>(a == b ? Lanes{} : a - b);
     return fraction * power;
   }
 
   /// The values that stand for exp(x). A huge or infinite x is its own level.
+  template <class T>
   static Pack from_logarithm(Lanes x) {
     constexpr double kRounder = 0x1.8p52 * kStep;
     const Lanes level = magnitude(x) < 0x1p60 ? x + kRounder - kRounder : x;
-    return {level, exp_of_difference(x, level)};
+    return {level, exp_of_difference<T>(x, level)};
   }
 };
 
 /// 1 + square / 3 + square² / 5 and so on, from the term with this denominator.
-template <int kDenominator = 1>
+template <class T, int kDenominator = 1>
 Vec<double> atanh_series(Vec<double> square) {
   const Vec<double> coefficient = splat(1.0 / kDenominator);
-  if constexpr (kDenominator == 19) {  // The next term is under a quarter of an ulp.
+  if constexpr (kDenominator == kLastAtanhTerm<T>) {
     return coefficient;
   } else {
-    return multiply_add(atanh_series<kDenominator + 2>(square), square, coefficient);
+    return multiply_add(atanh_series<T, kDenominator + 2>(square), square, coefficient);
   }
 }
 
 /// For a positive normal number or NaN. Writes it as f * 2^n with f within a factor of √2 of 1, so
 /// that its log is n ln 2 + 2 atanh((f - 1) / (f + 1)).
-inline Vec<double> logarithm(Vec<double> x) {
+template <class T>
+Vec<double> logarithm(Vec<double> x) {
   constexpr uint64_t kOne = 0x3ff0000000000000;
   constexpr uint64_t kRootHalf = 0x3fe6a09e667f3bcd;
   constexpr uint64_t kTwoTo52 = 0x4330000000000000;  // Its lowest bits count in ones.
@@ -81,7 +91,7 @@ inline Vec<double> logarithm(Vec<double> x) {
   const auto f = bits_as<Vec<double>>((bits & kFraction) + kRootHalf);
   const Vec<double> z = (f - 1) / (f + 1);
   const Vec<double> whole = multiply_add(n, splat(std::numbers::ln2), x * 0);  // Keeps a NaN.
-  return multiply_add(z + z, atanh_series(z * z), whole);
+  return multiply_add(z + z, atanh_series<T>(z * z), whole);
 }
 
 template <class T>
@@ -97,7 +107,7 @@ struct LogSum {
     const auto value = [](Op::Lanes x) {
       const Op::Lanes series = exp_series<double, 5, 1>(x);  // Of exp(x) - 1, over x.
       return select(magnitude(x) < 0x1p-10, Op::Pack{splat(Op::kNearOne), series * x},
-                    Op::from_logarithm(x));
+                    Op::from_logarithm<T>(x));
     };
     lift_packs<T>(size, static_cast<Op::Value*>(values), value, as<T>(in[0]));
   }
@@ -107,7 +117,7 @@ struct LogSum {
       const Op::Lanes whole = Op::whole_sum(sums);
       // What adding 1 rounded away, times the logarithm's slope where that counts.
       const Op::Lanes lost = (sums.second - (whole - 1)) * (whole < 2 ? 2 - whole : Op::Lanes{});
-      const Op::Lanes y = (sums.first == Op::kNearOne ? lost : sums.first) + logarithm(whole);
+      const Op::Lanes y = (sums.first == Op::kNearOne ? lost : sums.first) + logarithm<T>(whole);
       return y < x ? x : y;
     };
     project_packs<T>(size, out[0], result, as<Op::Value>(values), as<T>(in[0]));
@@ -128,7 +138,7 @@ struct LogSumGradient {
 
   [[gnu::flatten]] static void lift(const Operands& in, int64_t size, void* values) {
     const auto value = [](Lanes grad, Lanes y) {
-      const auto [level, sum] = Op::from_logarithm(-y);
+      const auto [level, sum] = Op::from_logarithm<T>(-y);
       return Op::Pack{level, grad * sum};
     };
     lift_packs<T>(size, static_cast<Op::Value*>(values), value, as<T>(in[0]), as<T>(in[1]));
@@ -136,7 +146,7 @@ struct LogSumGradient {
   [[gnu::flatten]] static void project(const void* values, const Operands& in, int64_t size,
                                        const Results& out) {
     const auto gradient = [](Op::Pack sums, Lanes x) {
-      return x == -Op::kInfinity ? Lanes{} : sums.second * Op::exp_of_difference(x, -sums.first);
+      return x == -Op::kInfinity ? Lanes{} : sums.second * Op::exp_of_difference<T>(x, -sums.first);
     };
     project_packs<T>(size, out[0], gradient, as<Op::Value>(values), as<T>(in[2]));
   }
