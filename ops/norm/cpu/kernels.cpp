@@ -10,22 +10,30 @@
 namespace hotops::ops::norm::cpu::HOTOPS_ISA {
 namespace {
 
-using ops::cpu::Upcoming;
+/// The row that a pass will need next, if it is to be prefetched. On narrow rows, even prefetching
+/// an address in the cache would take a fifth longer.
+class Upcoming {
+ public:
+  Upcoming(bool is_wanted, const void* data, int64_t element_size, int64_t first)
+      : is_wanted_(is_wanted), array_(data, element_size, first) {}
+
+  void prefetch(int64_t index) const {
+    if (is_wanted_) array_.prefetch(index);
+  }
+
+ private:
+  bool is_wanted_;
+  ops::cpu::Upcoming array_;
+};
 
 template <class T>
 const T* row_of(const Operand& operand, int64_t row) {
   return static_cast<const T*>(operand.data) + row * operand.strides[0];
 }
 
-/// What a pass will need next, if it is to be prefetched.
-template <class T>
-Upcoming upcoming(bool prefetches, const T* data, int64_t first) {
-  return prefetches && data ? Upcoming(data, sizeof(T), first) : Upcoming();
-}
-
 template <class T>
 Upcoming upcoming_row(bool prefetches, const Operand& operand, int64_t row) {
-  return upcoming(prefetches, static_cast<const T*>(operand.data), row * operand.strides[0]);
+  return {prefetches && operand.data, operand.data, sizeof(T), row * operand.strides[0]};
 }
 
 /// A row's statistics come at the end of a long chain of dependent steps. So narrow rows go through
@@ -117,7 +125,7 @@ template <class T, bool kCentered>
     const T* x = row_of<T>(run.x, row);
     const T* residual = row_of<T>(run.residual, row);
     T* sum = sums + row * width;
-    const Upcoming later_sum = upcoming<T>(prefetches, sum, batch * width);
+    const Upcoming later_sum(prefetches, sum, sizeof(T), batch * width);
     for_each_vector<float>(width, [=](int64_t i, auto count) {
       later_sum.prefetch(i);
       write(sum + i, read<float>(x + i, count) + read<float>(residual + i, count), count);
@@ -125,7 +133,7 @@ template <class T, bool kCentered>
   };
   const auto measure = [&](int64_t row) {
     const T* x = run.residual.data ? sums + row * width : row_of<T>(run.x, row);
-    const Upcoming later_result = upcoming<T>(prefetches, results, (row + batch) * width);
+    const Upcoming later_result(prefetches, results, sizeof(T), (row + batch) * width);
     return measured_row<T, kCentered>(x, width, share, later_result);
   };
   const auto finish = [&](int64_t row, NormalizedRow<T, kCentered> normalized) {
@@ -188,7 +196,7 @@ template <class T, bool kCentered>
     T* x_grad = static_cast<T*>(run.x_grad) + row * width;
     const float mean = kCentered ? static_cast<float>(sums.terms * share) : 0;
     const Floats slope = splat(static_cast<float>(-sums.products * share));
-    const Upcoming later_x_grad = upcoming<T>(prefetches, x_grad, batch * width);
+    const Upcoming later_x_grad(prefetches, x_grad, sizeof(T), batch * width);
     const Upcoming later_sum_grad = upcoming_row<T>(prefetches, run.sum_grad, row + batch);
     for_each_vector<float>(width, [=](int64_t i, auto count) {
       later_x_grad.prefetch(i);
