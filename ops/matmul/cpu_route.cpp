@@ -23,7 +23,8 @@ bool wins_by_its_kernel(const Call& call) {
 bool wins_by_its_packing(const Call& call) {
   constexpr int64_t kShortest = 512;
   constexpr int64_t kLongest = 1 << 14;
-  return call.m >= (call.has_dense_columns ? 4 : 32) && call.m <= 128 &&
+  const bool gains_most = call.has_dense_columns && call.n >= (1 << 20) / call.k;
+  return call.m >= (call.has_dense_columns ? 4 : 32) && call.m <= (gains_most ? 128 : 64) &&
          std::min(call.n, call.k) >= kShortest && call.k <= kLongest;
 }
 

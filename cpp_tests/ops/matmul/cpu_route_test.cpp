@@ -52,6 +52,7 @@ TEST(CpuProductRoute, AKernelThatPacksFasterAlsoTakesFewRowsOfALargeWeight) {
   EXPECT_STREQ(verdict(32, 768, 3072, false), nullptr);
   EXPECT_STREQ(verdict(4, 768, 3072, false), reasons::kSize);
   EXPECT_STREQ(verdict(1, 768, 3072), reasons::kSize);
+  EXPECT_STREQ(verdict(128, 512, 512), reasons::kSize);
   EXPECT_STREQ(verdict(512, 768, 3072), reasons::kSize);
   EXPECT_STREQ(verdict(64, 384, 384), reasons::kSize);
   EXPECT_STREQ(why_stock(Call{2048, 3072, 768, Fused::kExponential, Kernel::kFasterOnFewRows}),
