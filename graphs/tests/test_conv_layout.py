@@ -77,6 +77,19 @@ def test_a_scripted_network_is_freed_too(hotops):
     assert "a network in any layout" in hotops.ok("optimize", "model.pt", "-o", "fast.pt")
 
 
+class FrozenStem(Network):
+    def forward(self, x):
+        with torch.no_grad():
+            y = self.stem(x)
+        return self.pointwise(y).mean((2, 3))
+
+
+def test_a_stem_that_turns_grad_mode_off_keeps_its_layout(hotops):
+    torch.jit.script(FrozenStem(None)).save("model.pt")
+    report = hotops.ok("optimize", "model.pt", "-o", "fast.pt")
+    assert "convolution" in report and "a network in any layout" not in report
+
+
 @pytest.mark.gpu
 @each_front_end
 @pytest.mark.parametrize("head", UNSEEN)

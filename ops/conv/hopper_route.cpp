@@ -56,9 +56,11 @@ double input_elements(const Problem& p) {
 double result_bytes(const Problem& p) { return 4 * real(p.pixels()) * real(p.channels()); }
 double weight_bytes(const Problem& p) { return 4 * real(p.channels()) * real(p.depth()); }
 
-/// Whether the result is to be channels-last though no operand is. Stock's must then be copied.
+/// Whether the result is to be channels-last though no operand is. Stock's must then be copied. A
+/// weight with one tap or one input channel may count as either.
 bool changes_layout(const Problem& p) {
-  return p.is_channels_last && p.channel_pitch != 1 && !p.is_weight_channels_last;
+  return p.is_channels_last && p.channel_pitch != 1 && !p.is_weight_channels_last && p.taps() > 1 &&
+         p.in_channels > 1;
 }
 
 double stock_microseconds(const Problem& p, const Gpu& gpu, bool in_tf32) {

@@ -1,5 +1,6 @@
 #include "graphs/passes/rules/conv/layout.h"
 
+#include <algorithm>
 #include <set>
 #include <unordered_set>
 #include <vector>
@@ -72,7 +73,10 @@ bool has_unseen_layout(const Value* start, const Match& match) {
       }
     }
   }
-  return true;
+  // A first layer under `with no_grad` cannot see that later ones train, whose gradients would
+  // tell.
+  return std::ranges::none_of(nodes_in(*match.graph().block()),
+                              [](const Node* node) { return node->kind() == prim::Enter; });
 }
 
 }  // namespace hotops::graphs::passes::conv
