@@ -8,8 +8,6 @@
 namespace hotops::graphs::passes {
 namespace {
 
-bool is_tensor(const Value* value) { return value->type()->kind() == c10::TypeKind::TensorType; }
-
 bool declares_alias(const c10::Argument& argument) { return argument.alias_info() != nullptr; }
 
 /// Whether a norm is known to use its running statistics, and so to leave them as they are.

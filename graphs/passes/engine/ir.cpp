@@ -30,6 +30,8 @@ bool is_ours(const Node* node) {
   return node->kind().ns() == kNamespace;
 }
 
+bool is_tensor(const Value* value) { return value->type()->kind() == c10::TypeKind::TensorType; }
+
 bool is_dropout(const Node* node) {
   static const std::unordered_set<Symbol> kKinds = {aten::dropout,
                                                     aten::dropout_,
@@ -71,6 +73,11 @@ Node* only_reader(const Value* value) {
     reader = use.user;
   }
   return reader;
+}
+
+Value* branch_result_of(const torch::jit::Use& use) {
+  Node* owner = use.user->kind() == prim::Return ? use.user->owningBlock()->owningNode() : nullptr;
+  return owner && owner->kind() == prim::If ? owner->output(use.offset) : nullptr;
 }
 
 size_t index_of_input(const Node* node, const std::string& name) {

@@ -20,6 +20,8 @@ namespace prim = c10::prim;
 Symbol ours(const std::string& name);
 bool is_ours(const Node* node);
 
+bool is_tensor(const Value* value);
+
 /// Whether the node is a dropout of any kind, with the inputs (x, p, train).
 bool is_dropout(const Node* node);
 
@@ -34,6 +36,9 @@ std::vector<Node*> all_nodes(Graph& graph);
 
 /// The one node that uses more of the value than its sizes, or null.
 Node* only_reader(const Value* value);
+
+/// The result of an `if` that this use hands a value to, or null for any other use.
+Value* branch_result_of(const torch::jit::Use& use);
 
 /// Which input of an operator has this name in its schema.
 size_t index_of_input(const Node* node, const std::string& name);

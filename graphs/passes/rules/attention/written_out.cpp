@@ -34,7 +34,6 @@ struct Product {
 };
 
 bool has_type(const Value* value, c10::TypeKind kind) { return value->type()->kind() == kind; }
-bool is_tensor(const Value* value) { return has_type(value, c10::TypeKind::TensorType); }
 bool is_int(const Value* value) { return has_type(value, c10::TypeKind::IntType); }
 bool is_float(const Value* value) { return has_type(value, c10::TypeKind::FloatType); }
 

@@ -19,9 +19,6 @@ bool is_check(Node* node, bool may_count) {
                                           aten::eq,     aten::ne,         aten::le,
                                           aten::add,    aten::sub,        aten::mul,
                                           aten::format, aten::__getitem__};
-  const auto is_tensor = [](const Value* value) {
-    return value->type()->kind() == c10::TypeKind::TensorType;
-  };
   if (only_names_a_value(node)) return true;
   if (node->kind() == aten::add_) {
     return may_count && node->input(0)->node()->kind() == prim::GetAttr &&

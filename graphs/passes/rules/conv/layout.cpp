@@ -10,8 +10,6 @@ namespace {
 
 using torch::jit::constant_as;
 
-bool is_tensor(const Value* value) { return value->type()->kind() == c10::TypeKind::TensorType; }
-
 bool pools_to_one_pixel(const Node* node, const Match& match) {
   return node->kind() == aten::adaptive_avg_pool2d &&
          is_constant_list(node->input(1), {1, 1}, match);
@@ -60,13 +58,11 @@ bool has_unseen_layout(const Value* start, const Match& match) {
     const Value* value = waiting.back();
     waiting.pop_back();
     if (reached.size() > kMostValues) return false;
-    for (const auto& [user, offset] : value->uses()) {
+    for (const torch::jit::Use& use : value->uses()) {
+      const Node* user = use.user;
       if (user->maybeSchema() && user->hasNamedInput("out")) return false;
-      const Node* owner =
-          user->kind() == prim::Return ? user->owningBlock()->owningNode() : nullptr;
-      const bool leaves_a_branch = owner && owner->kind() == prim::If;
-      if (leaves_a_branch || passes_layout_on(user, match)) {
-        const Value* heir = leaves_a_branch ? owner->output(offset) : user->output();
+      if (const Value* heir =
+              passes_layout_on(user, match) ? user->output() : branch_result_of(use)) {
         if (reached.insert(heir).second) waiting.push_back(heir);
       } else if (!ends_layout(user, match)) {
         return false;

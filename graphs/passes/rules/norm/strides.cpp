@@ -42,8 +42,7 @@ std::optional<Values> heirs_of(const torch::jit::Use& use) {
       is_dropout(user) && (torch::jit::constant_as<bool>(user->input(2)) == false ||
                            torch::jit::constant_as<double>(user->input(1)) == 0.0);
   if (keeps_all || kPassOn.contains(user->kind())) return Values{user->output()};
-  const Node* owner = user->kind() == prim::Return ? user->owningBlock()->owningNode() : nullptr;
-  if (owner && owner->kind() == prim::If) return Values{owner->output(use.offset)};
+  if (const Value* result = branch_result_of(use)) return Values{result};
   return std::nullopt;
 }
 

@@ -33,9 +33,8 @@ def _pools_to_one_pixel(node: Node) -> bool:
 
 
 def _passes_layout_on(node: Node) -> bool:
-    # A dropout draws its mask in the order of memory, so only one in eval mode may pass.
-    keeps_all = name_of(node) == "dropout" and not arguments(node)["train"]
-    return keeps_all or name_of(node) in _PASS_ON or _pools_to_one_pixel(node)
+    """No dropout does, since it draws its mask in the order of memory. One that is off is gone."""
+    return name_of(node) in _PASS_ON or _pools_to_one_pixel(node)
 
 
 def _ends_layout(node: Node, source: Node) -> bool:
