@@ -7,6 +7,8 @@ import pytest
 import torch
 from torch.jit import _builtins, _freeze, _script, _serialization, _trace
 
+from watching import has_hopper_kernels
+
 BUILD_DIR = Path(os.environ.get("HOTOPS_BUILD_DIR", Path(__file__).parent / "build")).resolve()
 
 torch.ops.load_library(BUILD_DIR / "lib" / "libhotops.so")
@@ -44,6 +46,14 @@ def build_dir():
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def hopper():
+    """For a test of the Hopper kernels alone, on seeded data."""
+    if not has_hopper_kernels():
+        pytest.skip("no Hopper GPU, or no code for it in this build")
+    torch.manual_seed(0)
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 """What the tests of the front ends share."""
 
 import contextlib
+import zipfile
 from collections import Counter
 
 import torch
@@ -47,6 +48,12 @@ def operators_run():
     for event in trace.events():
         every[event.name] += 1
         own[event.name] += not (event.cpu_parent and "::" in event.cpu_parent.name)
+
+
+def extra_files(path):
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if "/extra/" in name]
+        return {name.split("/extra/")[1]: archive.read(name).decode() for name in names}
 
 
 def with_gradients(model, inputs):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from torch._inductor import config
 
 
 @dataclass
@@ -74,6 +75,15 @@ def python_hotops(hotops, capfd):
     from hotops._command.cli import main
 
     return Driver(main, capfd)
+
+
+@pytest.fixture
+def empty_caches(monkeypatch, tmp_path):
+    """For Inductor. Probing instruction sets and precompiling headers would take a minute."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    torch.compiler.reset()
+    with config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}):
+        yield
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 import hotops as package
+from compiling import extra_files
 
 
 class Model(nn.Module):
@@ -39,12 +40,6 @@ def exported():
 def model(exported, python_hotops):
     torch.export.save(exported, "model.pt2", extra_files={"notes/a.txt": "kept"})
     return "model.pt2"
-
-
-def extra_files(path):
-    with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if "/extra/" in name]
-        return {name.split("/extra/")[1]: archive.read(name).decode() for name in names}
 
 
 def save_edited(source, name, old, new):

@@ -32,14 +32,9 @@ def quickly(monkeypatch):
 
 
 @pytest.fixture
-def in_earnest(monkeypatch, tmp_path):
-    """With empty caches. Probing instruction sets and precompiling headers would take a minute."""
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+def in_earnest(monkeypatch, empty_caches):
     monkeypatch.setenv("HOTOPS_TENSOR_CORES", "always")
-    torch.compiler.reset()
     counters.clear()
-    with config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}):
-        yield
 
 
 def compiled(model, **options):

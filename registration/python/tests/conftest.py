@@ -1,15 +1,4 @@
 import pytest
-import torch
-
-from watching import has_hopper_kernels
-
-
-@pytest.fixture
-def hopper():
-    """For a test of the Hopper kernels alone, on seeded data."""
-    if not has_hopper_kernels():
-        pytest.skip("no Hopper GPU, or no code for it in this build")
-    torch.manual_seed(0)
 
 
 @pytest.fixture
