@@ -27,7 +27,7 @@ from .nodes import (
     set_value,
     value,
 )
-from .patterns import Pattern
+from .patterns import Pattern, roots_of
 from .recorder import Recorder, UnrecordableError, on_examples
 from .strides import consequences, laid_out_as
 from .tidy import tidy
@@ -89,8 +89,10 @@ class Rule:
 def matching(pattern: Pattern, build: Callable[..., Any]) -> Finder:
     """`build` gets the example values of what the pattern names."""
 
+    roots = roots_of(pattern)
+
     def find(node: Node, _: "Rewriter") -> Fusion | None:
-        match = pattern.match(node)
+        match = pattern.match(node) if roots is None or name_of(node) in roots else None
         if not isinstance(match, Match):
             return None
         return Fusion([node], match.nodes, match.args, lambda use: build(**use(match.kwargs)))

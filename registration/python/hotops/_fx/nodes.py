@@ -6,7 +6,7 @@ symbolic. A question about them is answered yes only if that holds for all their
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -88,11 +88,16 @@ def _short_name(target: OpOverload) -> str:
     return _SYNONYMS.get(name, name)
 
 
+@functools.cache
+def defaults_of(target: OpOverload) -> Mapping[str, Any]:
+    """By the names of all its arguments, in the order of its schema."""
+    return {argument.name: argument.default_value for argument in target._schema.arguments}
+
+
 def arguments(node: Any) -> dict[str, Any]:
     """An operator's arguments in the order of its schema, defaults included."""
-    schema = node.target._schema.arguments
-    defaults = {argument.name: argument.default_value for argument in schema}
-    return defaults | dict(zip(defaults, node.args, strict=False)) | node.kwargs
+    defaults = defaults_of(node.target)
+    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
 
 
 def readers(node: Node) -> list[Node]:

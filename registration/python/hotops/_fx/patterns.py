@@ -5,7 +5,7 @@ that the replacement stands for, and `args` are the nodes of constants, which ot
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from torch._inductor.pattern_matcher import (
@@ -21,6 +21,7 @@ from torch.fx import Node
 from .nodes import (
     arguments,
     constant,
+    defaults_of,
     is_plain,
     is_reshape,
     name_of,
@@ -30,16 +31,23 @@ from .nodes import (
 )
 
 Pattern = PatternExpr
+Roots = Collection[str] | None  # The names that a match's last step may have. None for any.
 
 
 class _Custom(PatternExpr):
-    def __init__(self, test: Callable[[Any, Match], bool]) -> None:
+    def __init__(self, test: Callable[[Any, Match], bool], roots: Roots = None) -> None:
         super().__init__()
-        self.test = test
+        self.test, self.roots = test, roots
 
     def _match(self, node: Any, ctx: MatchContext) -> Match | FailedMatch:
         match = Match(ctx, self)
         return match if self.test(node, match) else FailedMatch("no match")
+
+
+def roots_of(*choices: Any) -> Roots:
+    """Lets a search pass over most of a graph's nodes at a glance."""
+    each = [getattr(choice, "roots", None) for choice in choices]
+    return None if None in each else {name for roots in each for name in roots or ()}
 
 
 def _take(match: Match, pattern: Any, argument: Any) -> bool:
@@ -97,7 +105,7 @@ def named(name: str, pattern: Any) -> Pattern:
         match.kwargs[name] = node
         return _take(match, pattern, node)
 
-    return _Custom(test)
+    return _Custom(test, roots_of(pattern))
 
 
 def tensor(name: str) -> Pattern:
@@ -120,7 +128,10 @@ def number(expected: float | None = None, *, name: str | None = None) -> Pattern
 
 
 def either(*choices: Any) -> Pattern:
-    return _Custom(lambda node, match: any(_take_all(match, [one], [node]) for one in choices))
+    def test(node: Any, match: Match) -> bool:
+        return any(_take_all(match, [one], [node]) for one in choices)
+
+    return _Custom(test, roots_of(*choices))
 
 
 def op(
@@ -133,13 +144,13 @@ def op(
         if not (node := _step(node, match, names)):
             return False
         given = arguments(node)
-        rest = node.target._schema.arguments[len(leading) :]
-        patterns = [*leading, *(options.get(other.name, other.default_value) for other in rest)]
+        rest = [*defaults_of(node.target).items()][len(leading) :]
+        patterns = [*leading, *(options.get(name, default) for name, default in rest)]
         found = list(given.values())
         orders = [found, [found[1], found[0], *found[2:]]] if commutes else [found]
         return any(_take_all(match, patterns, order) for order in orders)
 
-    return _Custom(test)
+    return _Custom(test, names)
 
 
 def item(pattern: Pattern, index: int = 0) -> Pattern:
@@ -149,7 +160,7 @@ def item(pattern: Pattern, index: int = 0) -> Pattern:
         node = _step(node, match, ["getitem"])
         return node is not None and _take_all(match, [index, pattern], node.args[::-1])
 
-    return _Custom(test)
+    return _Custom(test, ["getitem"])
 
 
 def call_of(names: Sequence[str], first: Any) -> Pattern:
@@ -159,7 +170,7 @@ def call_of(names: Sequence[str], first: Any) -> Pattern:
         node = _step(node, match, names)
         return node is not None and _take(match, first, node.args[0])
 
-    return _Custom(test)
+    return _Custom(test, names)
 
 
 def times(left: Any, right: Any) -> Pattern:
