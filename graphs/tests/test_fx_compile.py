@@ -252,6 +252,26 @@ def test_pytorchs_encoder_layer_is_ours_in_both_modes(device, monkeypatch):
 
 
 @pytest.mark.usefixtures("quickly")
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_pytorchs_encoder_is_ours_at_all_sizes(norm_first, device, monkeypatch):
+    monkeypatch.setenv("HOTOPS_DECOMPOSE", "1")
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True, norm_first=norm_first)
+    model = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False).to(device).eval()
+    fast = compiled(model)
+    counters.clear()
+    for batch, length in [(3, 6), (4, 7), (5, 9)]:
+        x = torch.randn(length, batch, 32, device=device).transpose(0, 1)
+        fast(x)
+        with operators_run() as (every, _):
+            result = fast(x)
+        assert_close(result, model(x), check_stride=True, **CLOSE)
+        assert every["hotops::encoder_layer"] == every["hotops::attention"] == 2
+    assert counters["stats"]["unique_graphs"] == 2
+
+
+@pytest.mark.usefixtures("quickly")
 @pytest.mark.parametrize("is_cpp", [False, True])
 @torch.no_grad()
 def test_no_call_returns_none_where_inductor_writes_cpp(is_cpp):

@@ -48,6 +48,12 @@ class _Backend:
 
 backend = _Backend()
 
+# torch 2.11 cannot trace the kernel of `nn.TransformerEncoderLayer` at dynamic sizes, and would run
+# such a model uncompiled from its second input shape on.
+_ENCODER_LAYER = "aten::_transformer_encoder_layer_fwd"
+if not torch._C._dispatch_has_kernel_for_dispatch_key(_ENCODER_LAYER, "Meta"):
+    torch.library.impl(_ENCODER_LAYER, "Meta", lambda x, *_, **__: x.new_empty(x.shape))
+
 # An installed package declares this entry point. A checkout hands it to Dynamo, which takes a
 # second to import. `register_backend` would clash with Dynamo's own call, once it has loaded this.
 _ENTRY = EntryPoint("hotops", f"{__name__}:backend", "torch_dynamo_backends")
