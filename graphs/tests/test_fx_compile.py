@@ -287,3 +287,35 @@ def test_no_call_returns_none_where_inductor_writes_cpp(is_cpp):
 def test_an_unknown_pass_is_named():
     with pytest.raises(Exception, match="unknown pass 'all'"):
         compiled(torch.mm, options={"hotops.only": ["all"]})(torch.ones(2, 2), torch.ones(2, 2))
+
+
+@pytest.mark.usefixtures("in_earnest")
+@torch.no_grad()
+def test_a_transposed_stream_is_copied_once_and_then_added_by_the_products(device, monkeypatch):
+    def stream(x, weight):
+        x = x.sin().transpose(1, 2)
+        for _ in range(2):
+            x = x + functional.linear(functional.layer_norm(x, (16,)), weight)
+        return functional.layer_norm(x, (16,))
+
+    monkeypatch.setenv("HOTOPS_CPU_PRODUCTS", "always")
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 16, 24, device=device), torch.randn(16, 16, device=device)
+    fast = compiled(stream)
+    fast(*inputs)
+    with operators_run() as (every, _):
+        result = fast(*inputs)
+    assert_close(result, stream(*inputs), check_stride=True, **CLOSE)
+    assert (every["hotops::linear_add"], every["aten::add"] + every["aten::add_"]) == (2, 0)
+
+
+@pytest.mark.usefixtures("in_earnest")
+@torch.no_grad()
+def test_a_stream_that_a_branch_reads_stays_transposed():
+    def stream(x, weight):
+        y = x.sin().mT + functional.linear(x.mT, weight)
+        return torch.cond(x.sum() > 0, lambda z: z.cos(), lambda z: z.sin(), (y,))
+
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 16, 24), torch.randn(16, 16)
+    assert_close(compiled(stream)(*inputs), stream(*inputs), check_stride=True, **CLOSE)

@@ -4,7 +4,6 @@ Linear layers of one input become one call.
 """
 
 import functools
-import math
 from typing import Any
 
 import torch
@@ -23,8 +22,9 @@ from ..nodes import (
     swaps_last_dims,
     value,
 )
-from ..patterns import Pattern, argument, either, named, number, op, plus, reshaped, tensor, times
+from ..patterns import Pattern, argument, either, named, number, op, plus, reshaped, tensor
 from ..recorder import Recorder, transposed, with_shape
+from .gelu import erf_gelu_of, tanh_gelu_of
 from .swish import swish_of
 
 ops = torch.ops.hotops
@@ -180,32 +180,21 @@ PRODUCTS = [
 ]
 
 
-def _activation(name: str, *spellings: Pattern) -> Rule:
+def _activation(name: str, pattern: Pattern) -> Rule:
     def build(x: Tensor, **operands: Any) -> Tensor:
         return with_shape(_again(activation=name, **operands), x.shape)
 
-    return _epilogue(f"{name} after a product", matching(either(*spellings), build))
-
-
-def _written_out_gelu(curve: Pattern) -> Pattern:
-    """0.5 * x * (1 + curve), however it is bracketed."""
-    half, step = number(0.5), plus(curve, number(1))
-    return either(
-        times(times(_x, half), step), times(_x, times(step, half)), times(times(_x, step), half)
-    )
+    return _epilogue(f"{name} after a product", matching(pattern, build))
 
 
 _x = named("x", reshaped(_our_product(argument("bias"))))
-_scaled = either(op("div", _x, number(math.sqrt(2))), times(_x, number(math.sqrt(0.5))))
-_cubic = plus(_x, times(op("pow", _x, number(3)), number(0.044715)))
-_tanh = op("tanh", times(_cubic, number(math.sqrt(2 / math.pi))))
 
 ACTIVATIONS = [
     _activation("swish", swish_of(_x)),
     _activation("relu", op("relu", _x)),
     _activation("gelu", op("gelu", _x)),
-    _activation("gelu_erf", _written_out_gelu(op("erf", _scaled))),
-    _activation("gelu_tanh", op("gelu", _x, approximate="tanh"), _written_out_gelu(_tanh)),
+    _activation("gelu_erf", erf_gelu_of(_x)),
+    _activation("gelu_tanh", tanh_gelu_of(_x)),
 ]
 
 
@@ -232,12 +221,24 @@ def sum_of(term: Pattern) -> Pattern:
     )
 
 
-def _linear_add(first: Tensor, residual: Tensor, **layer: Any) -> Tensor | None:
-    rows = rows_of(**layer)
-    if rows is None or not same_sizes(residual.shape, layer["product"].shape):
-        return None
-    weight, bias = layer["weight"], layer["bias"]
-    return ops.linear_add(rows, weight, bias, residual, residual_first=first is residual)
+_SUM = sum_of(reshaped_layer())
+
+
+def _linear_add(node: Node, rewriter: Rewriter) -> Fusion | None:
+    def build(first: Tensor, residual: Tensor, **layer: Any) -> Tensor | None:
+        rows, residual_first = rows_of(**layer), first is residual
+        if rows is None or not same_sizes(residual.shape, layer["product"].shape):
+            return None
+        if makes_contiguous:
+            residual = residual.clone(memory_format=torch.contiguous_format)
+        weight, bias = layer["weight"], layer["bias"]
+        return ops.linear_add(rows, weight, bias, residual, residual_first=residual_first)
+
+    # Our kernel cannot add to a transposed stream, such as one that a convolution starts. Inductor
+    # joins the one copy with the step before it.
+    fusion = matching(_SUM, build)(node, rewriter)
+    makes_contiguous = fusion and rewriter.uses_inductor and rewriter.may_be_contiguous(node)
+    return fusion
 
 
 def _siblings(count: int, node: Node, _: Rewriter) -> Fusion | None:
@@ -266,7 +267,7 @@ def _siblings(count: int, node: Node, _: Rewriter) -> Fusion | None:
 
 
 LAYERS = [
-    _epilogue("residual after a linear", matching(sum_of(reshaped_layer()), _linear_add)),
+    _epilogue("residual after a linear", _linear_add),
     _epilogue("three linears of one input", functools.partial(_siblings, 3)),
     _epilogue("two linears of one input", functools.partial(_siblings, 2)),
 ]
