@@ -10,7 +10,6 @@ from torch.testing import assert_close
 from compiling import operators_run, with_gradients
 from hotops import optimize
 from hotops._command import optimize as command_module
-from watching import has_hopper_kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -185,9 +184,8 @@ def test_fp32_is_written_into_a_programs_convolutions(python_hotops, model):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
 def test_a_result_that_is_more_exact_than_a_tf32_original_is_accepted(hotops, wide, monkeypatch):
-    if not has_hopper_kernels():
-        pytest.skip("no Hopper GPU, or no code for it in this build")
     monkeypatch.setenv("HOTOPS_TENSOR_CORES", "always")
     torch.jit.trace(*wide).save("model.pt")
     words = "model.pt", "randn:16x64x32x32", "-o", "fast.pt", "--iters", 0, "--device", "cuda"
@@ -216,19 +214,3 @@ def test_tf32s_error_excuses_no_wrong_model(python_hotops, wide, flags, eps, mon
     words = "model.pt2", "-o", "fast.pt2", "--iters", "0", "--device", "cuda", *flags
     outcome = python_hotops("optimize", *words)
     assert outcome.status == 1 and "the pass at fault is conv" in outcome.err
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("allow_tf32", [False, True])
-def test_inductor_leaves_convolutions_to_us_where_tf32_is_forbidden(wide, allow_tf32):
-    model, x = wide
-    torch.compiler.reset()
-    fast = torch.compile(model, backend="hotops", fullgraph=True)
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=allow_tf32):
-        fast(x)
-        with operators_run() as (every, _):
-            result = fast(x)
-        exact = copy.deepcopy(model).double()(x.double())
-    are_ours = not allow_tf32 and torch.cuda.get_device_capability() == (9, 0)
-    assert every["hotops::conv_block"] == 2 * are_ours
-    assert (result - exact).norm() <= (1e-3 if allow_tf32 else 2e-6) * exact.norm()

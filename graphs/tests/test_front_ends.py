@@ -90,8 +90,8 @@ def test_compile(name, device, monkeypatch):
     if name.startswith(taken) or case.runs == "gated_linear":
         assert not case.runs or every[f"hotops::{case.runs}"], every
         assert not any(own[f"aten::{name}"] for name in case.gone.split()), +own
-    else:  # Element-wise work and most convolutions are Inductor's.
+    else:  # Element-wise work is Inductor's. test_fx_conv.py has its convolutions.
         left = "rotary", "swish", "layer_norm", "rms_norm", "max_pool2d", "rearrange"
         if device == "cpu" or torch.cuda.get_device_capability() != (9, 0):
-            left += ("conv_block",)
+            left += ("conv_block", "_short_conv_block")
         assert not any(every[f"hotops::{x}"] for x in left)

@@ -115,6 +115,8 @@ def test_the_cache_serves_only_graphs_of_the_same_rewrites_and_version(monkeypat
         theirs = Marking(key)
         assert compile_anew(post_grad_custom_pre_pass=theirs) == (hits, (1, 0))
         assert theirs.calls == 1 - hits
+    monkeypatch.setenv("HOTOPS_TENSOR_CORES", "never")
+    assert compile_anew()[0] == 0
     monkeypatch.setattr(inductor, "_fingerprint", lambda: "another version")
     assert compile_anew() == (0, (1, 0))
 

@@ -9,6 +9,7 @@
 #include "ops/common/device.h"
 #include "ops/common/route.h"
 #include "ops/common/tensors.h"
+#include "ops/conv/cuda/slide_plan.h"
 #include "ops/conv/geometry.h"
 #include "ops/conv/hopper.h"
 #include "ops/conv/launch.h"
@@ -26,7 +27,8 @@ FusedConvolution::FusedConvolution(const Convolution& call, bool any_layout) : c
   } else {
     why_stock_ = is_cpu ? conv::why_stock(problem_) : why_stock_on_gpu();
     takes_epilogue_ = !why_stock_ || !is_cpu;
-    problem_.is_channels_last |= any_layout && !is_cpu && gains_channels_last();
+    if (any_layout && !is_cpu && !problem_.is_channels_last && gains_channels_last())
+      problem_.is_channels_last = problem_.changes_layout = true;
   }
 }
 
@@ -87,6 +89,18 @@ bool FusedConvolution::takes_residual(const at::Tensor& residual) const {
   return is_fp32_on(call_.x.device(), residual) &&
          residual.sizes() == result_sizes(problem_, call_.x, dims()) &&
          residual.is_contiguous(result_format(problem_, dims()));
+}
+
+bool FusedConvolution::beats_compiled_code(bool saves_a_pass) const {
+  if (why_stock_ || call_.x.is_cpu()) return false;
+  const Gpu& gpu = gpu_of(call_.x.device());
+  if (problem_.kind == Kind::kDepthwise)
+    return !std::holds_alternative<cuda::LoopPlan>(cuda::plan_slide(problem_, gpu));
+  // A compiler makes one pass of all the steps, so an activation stands for any number of them.
+  Problem problem = problem_;
+  if (saves_a_pass) problem.activation.common = Activation::kRelu;
+  return std::holds_alternative<HopperRoute>(
+      choose_hopper_route(problem, gpu, stock::allows_tf32(call_.cudnn), tensor_cores_setting()));
 }
 
 at::Tensor FusedConvolution::run(const Epilogue& epilogue) const {

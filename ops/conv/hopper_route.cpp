@@ -56,18 +56,11 @@ double input_elements(const Problem& p) {
 double result_bytes(const Problem& p) { return 4 * real(p.pixels()) * real(p.channels()); }
 double weight_bytes(const Problem& p) { return 4 * real(p.channels()) * real(p.depth()); }
 
-/// Whether the result is to be channels-last though no operand is. Stock's must then be copied. A
-/// weight with one tap or one input channel may count as either.
-bool changes_layout(const Problem& p) {
-  return p.is_channels_last && p.channel_pitch != 1 && !p.is_weight_channels_last && p.taps() > 1 &&
-         p.in_channels > 1;
-}
-
 double stock_microseconds(const Problem& p, const Gpu& gpu, bool in_tf32) {
   const StockModel& model = in_tf32 ? kTf32 : kFp32;
   const bool is_plain_product = std::ranges::all_of(
       p.axes, [](const Axis& axis) { return axis.taps == 1 && axis.stride == 1; });
-  const bool is_last = p.is_channels_last && !changes_layout(p);
+  const bool is_last = p.is_channels_last && !p.changes_layout;
   const bool transposes = in_tf32 ? !is_last && !is_plain_product : is_last;
   const double megaflops = 2e-6 * real(p.pixels()) * real(round_up(p.channels(), 64)) *
                            real(p.depth()) /
@@ -102,7 +95,7 @@ bool wins(const Problem& p, const HopperRoute& route, const Gpu& gpu, bool in_tf
       p.activation.common != Activation::kNone || p.activation.piecewise != Piecewise::kNone;
   const int steps = !!bias + (mean ? 1 : !!scale + !!shift) + !!p.residual + activates;
   const double stock = stock_microseconds(p, gpu, in_tf32);
-  return our_microseconds(p, route, gpu) - (changes_layout(p) ? pass : 0) <
+  return our_microseconds(p, route, gpu) - (p.changes_layout ? pass : 0) <
          std::min(stock + pass, kStockAtBest * stock + steps * pass);
 }
 

@@ -50,6 +50,7 @@ struct Problem {
   int64_t channel_pitch = 0;
   bool is_channels_last = false;         ///< y and the residual are (pixel, channel).
   bool is_weight_channels_last = false;  ///< The weight is (out channel, tap, in channel).
+  bool changes_layout = false;  ///< y is channels-last though no operand is, so stock's is copied.
 
   const float* x = nullptr;
   const float* weight = nullptr;

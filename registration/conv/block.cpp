@@ -149,9 +149,43 @@ Tensor conv_block(In input, In weight, Maybe bias, Sizes stride, Sizes padding, 
   return steps.run(ops::conv::stock::convolve(call));
 }
 
+/// The common `conv_block`, for generated Python, where converting all of that one's arguments
+/// takes as long as a launch. `window` is the strides, the paddings, the dilations and the groups.
+Tensor short_conv_block(In x, In weight, Maybe bias, Maybe running_mean, Maybe running_var,
+                        Maybe norm_weight, Maybe norm_bias, Maybe residual, at::IntArrayRef window,
+                        double eps, std::string_view addition, std::string_view activation) {
+  TORCH_CHECK_VALUE(window.size() % 3 == 1, "hotops::_short_conv_block: ", window, " is no window");
+  const Sizes numbers = c10::fromIntArrayRefSlow(window);
+  const size_t dims = window.size() / 3;
+  return conv_block(x, weight, bias, numbers.slice(0, dims), numbers.slice(dims, dims),
+                    numbers.slice(2 * dims, dims), numbers.back(), running_mean, running_var,
+                    norm_weight, norm_bias, eps, /*scale=*/{}, /*shift=*/{}, residual, addition,
+                    activation, /*negative_slope=*/0.01, /*allow_tf32=*/{}, /*benchmark=*/{},
+                    /*deterministic=*/{}, /*output_padding=*/std::nullopt, /*padding_name=*/{},
+                    /*any_layout=*/false);
+}
+
+/// Whether a compiler should call `conv_block` for operands like these. Their data is not read.
+bool conv_gains(In x, In weight, Sizes stride, Sizes padding, Sizes dilation, c10::SymInt groups,
+                bool saves_a_pass) {
+  const Convolution call{x, weight, {}, stride, padding, dilation, std::move(groups), {}};
+  return composite::may_bypass_dispatcher({x, weight}) &&
+         FusedConvolution(call).beats_compiled_code(saves_a_pass);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(hotops, library) {
+  ShortConvBlock::define_composite(
+      library,
+      "(Tensor x, Tensor weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
+      "Tensor? norm_weight, Tensor? norm_bias, Tensor? residual, int[] window, float eps, "
+      "str addition, str activation) -> Tensor",
+      short_conv_block);
+  ConvGains::define_composite(library,
+                              "(Tensor x, Tensor weight, SymInt[] stride, SymInt[] padding, "
+                              "SymInt[] dilation, SymInt groups, bool saves_a_pass) -> bool",
+                              conv_gains);
   ConvBlock::define_composite(
       library,
       "(Tensor x, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "

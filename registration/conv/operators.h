@@ -45,6 +45,16 @@ struct ConvBlock
   static constexpr auto kName = "hotops::conv_block";
 };
 
+struct ShortConvBlock : Operator<ShortConvBlock, Tensor(In, In, Maybe, Maybe, Maybe, Maybe, Maybe,
+                                                        Maybe, at::IntArrayRef, double,
+                                                        std::string_view, std::string_view)> {
+  static constexpr auto kName = "hotops::_short_conv_block";
+};
+
+struct ConvGains : Operator<ConvGains, bool(In, In, Sizes, Sizes, Sizes, c10::SymInt, bool)> {
+  static constexpr auto kName = "hotops::_conv_gains";
+};
+
 struct MaxPool2d : Operator<MaxPool2d, Tensor(In, at::IntArrayRef, at::IntArrayRef, at::IntArrayRef,
                                               at::IntArrayRef, bool)> {
   static constexpr auto kName = "hotops::max_pool2d";

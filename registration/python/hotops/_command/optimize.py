@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
-from .._fx import inductor_options, rewrite_program
+from .._fx import chosen_passes, inductor_options, rewrite_program
 from .arguments import argument_sets
 from .atomic_file import AtomicFile
 from .errors import InputError, ModelError, cause
@@ -19,7 +19,7 @@ from .reading import load_program
 from .reference import Original
 from .report import Report
 from .verifier import Rewritten, Verification, Verifier
-from .writing import save_package, save_program, with_record
+from .writing import add_to_package, save_package, save_program, with_record
 
 
 def optimize(options: Options, file: AtomicFile, progress: Callable[[str], None]) -> Report:
@@ -46,13 +46,16 @@ def optimize(options: Options, file: AtomicFile, progress: Callable[[str], None]
         raise ModelError(f"the program cannot be rewritten ({cause(error)})") from None
     if options.fp32 and not options.compile:
         _forbid_tf32_in_convolutions(optimized)
-    extra_files = with_record(extra_files, rewrites)
+    reported = list(rewrites)
     if options.compile:
         progress("compiling")
-        save_package(optimized, extra_files, file, inductor_options(options.only, options.skip))
+        passes = chosen_passes(options.only, options.skip)
+        settings = inductor_options(passes, {}, is_inference=True, on_convolutions=reported.extend)
+        save_package(optimized, file, settings)
+        add_to_package(with_record(extra_files, reported), file)
     else:
         progress("saving")
-        save_program(optimized, extra_files, file)
+        save_program(optimized, with_record(extra_files, rewrites), file)
 
     progress("loading the rewritten model")
     written = _load_written(file.staged, options.compile, device)
@@ -83,7 +86,7 @@ def optimize(options: Options, file: AtomicFile, progress: Callable[[str], None]
         result.notes.append(f"{options.output} is a .pt2 archive, and torch expects that ending")
     if not result.failure:
         file.commit()
-    return Report(options, rewrites, result)
+    return Report(options, reported, result)
 
 
 def _forbid_tf32_in_convolutions(program: ExportedProgram) -> None:

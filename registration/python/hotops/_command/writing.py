@@ -33,9 +33,7 @@ def save_program(program: ExportedProgram, extra_files: dict[str, str], file: At
             raise ModelError(f"the rewritten program cannot be saved ({cause(error)})") from None
 
 
-def save_package(
-    program: ExportedProgram, extra_files: dict[str, str], file: AtomicFile, options: dict[str, Any]
-) -> None:
+def save_package(program: ExportedProgram, file: AtomicFile, options: dict[str, Any]) -> None:
     from torch._inductor import aoti_compile_and_package
 
     # The package then draws the random numbers that the program does, so the two compare.
@@ -48,6 +46,9 @@ def save_package(
             aoti_compile_and_package(program, package_path=stream, inductor_configs=options)
         except Exception as error:
             raise _compiler_error(error) from None
+
+
+def add_to_package(extra_files: dict[str, str], file: AtomicFile) -> None:
     with file.stream() as stream, zipfile.ZipFile(stream, "a") as archive:
         top_folder = archive.namelist()[0].split("/")[0]
         for name, content in extra_files.items():

@@ -7,6 +7,6 @@ are the two ways in.
 from .engine import Rewrite
 from .inductor import inductor_options
 from .program import rewrite_program
-from .rules import PASSES
+from .rules import PASSES, chosen_passes
 
-__all__ = ["PASSES", "Rewrite", "inductor_options", "rewrite_program"]
+__all__ = ["PASSES", "Rewrite", "chosen_passes", "inductor_options", "rewrite_program"]

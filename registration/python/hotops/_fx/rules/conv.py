@@ -1,7 +1,7 @@
 """Convolutions become ours, and take in the batch norm, residual and activation that follow them.
 
-Max pooling becomes ours too. Inductor keeps all of these, but for the convolutions of a Hopper GPU
-on which TF32 is forbidden.
+Max pooling becomes ours too. Under Inductor, only the convolutions that are `CHOSEN` do, with the
+steps that our kernel computes itself.
 """
 
 import functools
@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
 from ..engine import FP32, Finder, Fusion, Rewriter, Rule, WithInductor, matching
-from ..nodes import value
+from ..nodes import same_kind, same_sizes, value
 from ..patterns import (
     Pattern,
     anything,
@@ -25,10 +26,13 @@ from ..patterns import (
     tensor,
     times,
 )
+from .gelu import erf_gelu_of, tanh_gelu_of
 from .linear import sum_of
 from .swish import swish_of
 
 ops = torch.ops.hotops
+
+CHOSEN = "hotops_chosen"  # A key of `meta`: the convolution is to be taken from Inductor.
 
 _OPERANDS = ("x", "weight", "bias", "stride", "padding", "dilation", "groups")
 _NORM = ("norm_weight", "norm_bias", "running_mean", "running_var", "eps")
@@ -44,19 +48,9 @@ def _block_rule(name: str, find: Finder) -> Rule:
     return Rule("conv", name, find, FP32, WithInductor.WITHOUT_GRADIENTS, saves_more=False)
 
 
-def cudnn_may_use_tf32() -> bool:
-    cudnn: Any = torch.backends.cudnn  # Its stubs lack the settings for each kind of operator.
-    return cudnn.conv.fp32_precision == "tf32"
-
-
-def _plain(node: Any, rewriter: Rewriter) -> Fusion | None:
-    """Inductor's convolutions are cuDNN's, which only our tensor cores beat, and only in FP32."""
-    if rewriter.uses_inductor:
-        y = value(node)
-        if not isinstance(y, Tensor) or not y.is_cuda or cudnn_may_use_tf32():
-            return None
-        if torch.cuda.get_device_capability(y.device) != (9, 0):
-            return None
+def _plain(node: Node, rewriter: Rewriter) -> Fusion | None:
+    if rewriter.uses_inductor and not node.meta.get(CHOSEN):
+        return None
     return matching(_CONVOLUTION, _build)(node, rewriter)
 
 
@@ -80,12 +74,30 @@ def _residual(node: Any, rewriter: Rewriter) -> Fusion | None:
     """An addition stays in place, since under autocast that decides its dtype."""
 
     def build(first: Tensor, **given: Any) -> Tensor | None:
+        if rewriter.uses_inductor and not same_kind(given["residual"], value(node)):
+            return None
         is_in_place = node.target._schema.is_mutable
         if first is given["residual"]:
             return None if is_in_place else _build(addition="radd", **given)
         return _build(addition="add_" if is_in_place else "add", **given)
 
     return matching(_SUM, build)(node, rewriter)
+
+
+def _is_column(values: Tensor, weight: Tensor) -> bool:
+    """Whether it has one FP32 value for each channel of the result, along that dim."""
+    dim = 1 - weight.dim()
+    if values.dim() < -dim or values.dtype != torch.float32:
+        return False
+    return same_sizes([values.shape[dim], values.numel()], [weight.shape[0]] * 2)
+
+
+def _scaled(node: Node, rewriter: Rewriter) -> Fusion | None:
+    def build(**given: Any) -> Tensor | None:
+        is_fused = all(_is_column(given[name], given["weight"]) for name in _AFFINE)
+        return _build(**given) if is_fused or not rewriter.uses_inductor else None
+
+    return matching(_SCALED, build)(node, rewriter)
 
 
 def _convolution() -> Pattern:
@@ -115,6 +127,39 @@ def _normed(y: Pattern) -> Pattern:
     )
 
 
+def _decomposed_norm(is_affine: bool) -> Finder:
+    """A batch norm in eval mode, as Inductor writes it out."""
+
+    def spelling(dims: int) -> Pattern:
+        def column(values: Pattern) -> Pattern:
+            for _ in range(dims):
+                values = op("unsqueeze", values, -1)
+            return values
+
+        variance = plus(tensor("running_var"), number(name="eps"))
+        factor = either(op("rsqrt", variance), op("mul", op("reciprocal", op("sqrt", variance)), 1))
+        centred = op("sub", _block(), named("column", column(tensor("running_mean"))))
+        y = op("mul", centred, column(factor))
+        if not is_affine:
+            return y
+        return op("add", op("mul", y, column(tensor("norm_weight"))), column(tensor("norm_bias")))
+
+    def build(column: Tensor, **given: Any) -> Tensor | None:
+        x, weight = given["x"], given["weight"]
+        vectors = [given[name] for name in _NORM if isinstance(given.get(name), Tensor)]
+        fits = x.dim() == weight.dim() == column.dim() + 1 and _is_column(column, weight)
+        is_alike = all(v.dim() == 1 and same_kind(v, given["running_mean"]) for v in vectors)
+        return _build(**given) if fits and is_alike else None
+
+    return matching(either(*map(spelling, (2, 1, 3))), build)
+
+
+def _clamped_to_6(x: Pattern) -> Pattern:
+    return either(
+        op("clamp", op("clamp", x, min=0), max=6), op("clamp_max", op("clamp_min", x, 0), 6)
+    )
+
+
 def _activation(name: str, *spellings: Pattern) -> Rule:
     build = functools.partial(_build, activation=name)
     return _block_rule(f"{name} after a convolution", matching(either(*spellings), build))
@@ -130,20 +175,28 @@ _CONVOLUTION = _convolution()
 _SCALED = op("add", op("mul", _block(), tensor("scale")), tensor("shift"))
 _SUM = sum_of(_block(*_NORM, *_AFFINE))
 _y = named("y", _block(*_NORM, *_AFFINE, "residual", "addition"))
-_gate = op("clamp", op("clamp", plus(_y, number(3)), min=0), max=6)
+_gate = _clamped_to_6(plus(_y, number(3)))
+_slope = number(name="negative_slope")
 
 RULES = [
     _block_rule("convolution", _plain),
     _rule("transposed convolution", _transposed_convolution(), _build),
     _block_rule("batch norm after a convolution", matching(_normed(_block()), _build)),
-    _block_rule("scale and shift after a convolution", matching(_SCALED, _build)),
+    _block_rule("batch norm after a convolution", _decomposed_norm(is_affine=True)),
+    _block_rule("batch norm after a convolution", _decomposed_norm(is_affine=False)),
+    _block_rule("scale and shift after a convolution", _scaled),
     _block_rule("residual after a convolution", _residual),
     _activation("relu", op("relu", _y)),
-    _activation("swish", swish_of(_y)),
-    _activation("relu6", op("relu6", _y), op("hardtanh", _y, 0, 6)),
+    _activation("swish", swish_of(_y), op("div", _y, plus(op("exp", op("neg", _y)), number(1)))),
+    _activation("relu6", op("relu6", _y), op("hardtanh", _y, 0, 6), _clamped_to_6(_y)),
     _activation("hardswish", op("hardswish", _y), op("div", times(_y, _gate), number(6))),
-    _activation("leaky_relu", op("leaky_relu", _y, number(name="negative_slope"))),
+    _activation(
+        "leaky_relu",
+        op("leaky_relu", _y, _slope),
+        op("where", op("gt", _y, 0), _y, times(_y, _slope)),
+    ),
     _activation("gelu", op("gelu", _y)),
-    _activation("gelu_tanh", op("gelu", _y, approximate="tanh")),
+    _activation("gelu_erf", erf_gelu_of(_y)),
+    _activation("gelu_tanh", tanh_gelu_of(_y)),
     _rule("max_pool2d", _max_pool2d(), ops.max_pool2d),
 ]
