@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch._inductor.utils import fresh_cache
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_map
 
 import hotops  # noqa: F401  It registers the backend.
 
@@ -31,15 +32,19 @@ def _compare(
     inputs: saved.Inputs,
     options: argparse.Namespace,
     wait_for_turn: WaitForTurn,
+    mode: str | None = None,
 ) -> tuple[dict[str, Callable], dict[str, Any]]:
     """Compiles with each backend from empty caches, and times the steps in turn."""
-    # A process's first compilation also imports Inductor and starts its workers.
-    torch.compile(torch.sin)(torch.ones(8, device=inputs[0].device))
+    # Else the first side would pay for starting Inductor, and for all that tracing a model imports.
+    with fresh_cache(dir=options.scratch, delete=False):
+        torch.compile(torch.sin)(torch.ones(8, device=inputs[0].device))
+    torch.compile(model, backend="eager")(*inputs)
+    torch.compiler.reset()  # Or the sizes of `sin`'s input could make the model's dynamic.
     steps, spans = {}, {}
     for side, backend in BACKENDS.items():
         with fresh_cache(dir=options.scratch, delete=False):
             start = time.monotonic()
-            steps[side] = step_of(torch.compile(model, backend=backend))
+            steps[side] = step_of(torch.compile(model, backend=backend, mode=mode))
             steps[side](*inputs)
             spans[side] = start, time.monotonic()
 
@@ -60,7 +65,20 @@ def inference(name: str, options: argparse.Namespace, wait_for_turn: WaitForTurn
     model, inputs = build(name, options)
     steps, figures = _compare(lambda compiled: compiled, model, inputs, options, wait_for_turn)
     error = worst_error(steps["hotops"](*inputs), steps["plain"](*inputs))
-    return figures | {"relative_error": error}
+    # As the driver times a package. With no slower model in between, a GPU may lower its clock.
+    (alone_ms,) = median_ms([steps["hotops"]], inputs, options.iters, lambda: None)
+    return figures | {"relative_error": error, "hotops_alone_ms": alone_ms}
+
+
+def graphs(name: str, options: argparse.Namespace, wait_for_turn: WaitForTurn) -> dict[str, Any]:
+    """As CUDA graphs, which take the host's speed out of the times."""
+    model, inputs = build(name, options)
+    steps, figures = _compare(
+        lambda compiled: compiled, model, inputs, options, wait_for_turn, "reduce-overhead"
+    )
+    ours = tree_map(torch.clone, steps["hotops"](*inputs))  # The next replay overwrites it.
+    figures["relative_error"] = worst_error(ours, steps["plain"](*inputs))
+    return {f"graphs_{key}": value for key, value in figures.items()}
 
 
 def training(name: str, options: argparse.Namespace, wait_for_turn: WaitForTurn) -> dict[str, Any]:

@@ -34,11 +34,12 @@ MODELS = [
 ]
 ON_REQUEST = [f"{name}-eager" for name in ("gpt2", "smollm2", "t5", "whisper", "vit")]
 ON_REQUEST += [f"{name}-cpu" for name in MODELS if "-" not in name]
-# The jobs of --backend, and the models that have each.
+# The jobs of --backend, the longest first, and the models that have each.
 CASES = {
-    "inference": MODELS + ON_REQUEST,
-    "training": ["bert", "bert-eager", "vit", "vit-eager"],
     "package": ["bert", "vit", "smollm2", "forcefield"],
+    "training": ["bert", "bert-eager", "vit", "vit-eager"],
+    "inference": MODELS + ON_REQUEST,
+    "graphs": ["resnet", "efficientnet", *AT_BATCH_1],
 }
 READY = "ready"
 
@@ -179,8 +180,10 @@ def parse_options() -> argparse.Namespace:
         choices=list(CASES),
         metavar="CASE",
         help="time our torch.compile backend beside the plain one, with compile times from empty "
-        f"caches. By default in all of: inference; training ({', '.join(CASES['training'])}); and "
-        f"package, which is AOTInductor's in the driver ({', '.join(CASES['package'])})",
+        "caches. By default in all of: inference; graphs, which is inference with "
+        f"mode='reduce-overhead' ({', '.join(CASES['graphs'])}); training "
+        f"({', '.join(CASES['training'])}); and package, which is AOTInductor's in the driver "
+        f"({', '.join(CASES['package'])})",
     )
     cores = len(os.sched_getaffinity(0))
     add(

@@ -68,11 +68,13 @@ TABLES: dict[str, Table] = {
         "error": _figure("relative_error", ".1e"),
     },
     "inference": _beside_plain(""),
+    "graphs": _beside_plain("graphs_"),
     "training": _beside_plain("training_")
     | {"peak memory": _ratio("training_hotops_peak_bytes", "training_plain_peak_bytes")},
     "package": {
         "driver ms": _figure("package_ms"),
-        "of compiled": _ratio("package_ms", "hotops_ms"),
+        "compiled ms": _figure("hotops_alone_ms"),
+        "of compiled": _ratio("package_ms", "hotops_alone_ms"),
         "speed-up": _ratio("plain_ms", "package_ms"),
         "difference": _figure("package_relative_error", ".1e"),
     },
