@@ -9,7 +9,6 @@
 #include "ops/common/device.h"
 #include "ops/common/route.h"
 #include "ops/common/tensors.h"
-#include "ops/conv/cuda/slide_plan.h"
 #include "ops/conv/geometry.h"
 #include "ops/conv/hopper.h"
 #include "ops/conv/launch.h"
@@ -92,15 +91,9 @@ bool FusedConvolution::takes_residual(const at::Tensor& residual) const {
 }
 
 bool FusedConvolution::beats_compiled_code(bool saves_a_pass) const {
-  if (why_stock_ || call_.x.is_cpu()) return false;
-  const Gpu& gpu = gpu_of(call_.x.device());
-  if (problem_.kind == Kind::kDepthwise)
-    return !std::holds_alternative<cuda::LoopPlan>(cuda::plan_slide(problem_, gpu));
-  // A compiler makes one pass of all the steps, so an activation stands for any number of them.
-  Problem problem = problem_;
-  if (saves_a_pass) problem.activation.common = Activation::kRelu;
-  return std::holds_alternative<HopperRoute>(
-      choose_hopper_route(problem, gpu, stock::allows_tf32(call_.cudnn), tensor_cores_setting()));
+  return !why_stock_ && !call_.x.is_cpu() &&
+         conv::beats_compiled_code(problem_, saves_a_pass, gpu_of(call_.x.device()),
+                                   stock::allows_tf32(call_.cudnn), tensor_cores_setting());
 }
 
 at::Tensor FusedConvolution::run(const Epilogue& epilogue) const {

@@ -23,8 +23,7 @@ class FusedConvolution {
   bool takes_terms(at::TensorList per_channel) const;
   bool takes_residual(const at::Tensor& residual) const;
 
-  /// Whether our kernel should beat cuDNN's followed by generated code for the epilogue. That code
-  /// may have to pass over the result anyway, and then ours saves no pass.
+  /// As in route.h. Never on a CPU, or for a call that is stock's.
   bool beats_compiled_code(bool saves_a_pass) const;
 
   /// For an epilogue of parts that it takes.

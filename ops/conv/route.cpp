@@ -7,6 +7,7 @@
 #include "ops/common/reasons.h"
 #include "ops/conv/cpu/convolve.h"
 #include "ops/conv/cuda/slide_plan.h"
+#include "ops/conv/hopper_route.h"
 
 namespace hotops::ops::conv {
 namespace {
@@ -71,6 +72,16 @@ const char* why_not_slide(const Problem& problem) {
   constexpr int64_t kMostTerms = 2048;  // They add up in one chain, whose error nears the bound.
   const bool is_accurate = problem.kind != Kind::kDepthwise || problem.depth() <= kMostTerms;
   return slides && is_accurate && cuda::fits_slide_kernels(problem) ? nullptr : reasons::kInput;
+}
+
+bool beats_compiled_code(Problem problem, bool saves_a_pass, const Gpu& gpu, bool allows_tf32,
+                         Switch setting) {
+  if (problem.kind == Kind::kDepthwise)
+    return !std::holds_alternative<cuda::LoopPlan>(cuda::plan_slide(problem, gpu));
+  // A compiler makes one pass of all the steps, so an activation stands for any number of them.
+  if (saves_a_pass) problem.activation.common = Activation::kRelu;
+  return std::holds_alternative<HopperRoute>(
+      choose_hopper_route(problem, gpu, allows_tf32, setting));
 }
 
 }  // namespace hotops::ops::conv

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/common/cpu/isa.h"
+#include "ops/common/gpu.h"
 #include "ops/common/switches.h"
 #include "ops/conv/problem.h"
 
@@ -24,5 +25,10 @@ const char* why_stock(const Problem& problem, ops::cpu::Isa isa = ops::cpu::chos
 
 /// The same for the GPU's kernels that slide a window over each channel.
 const char* why_not_slide(const Problem& problem);
+
+/// Whether our GPU kernel for a problem should beat cuDNN's followed by generated code for the
+/// epilogue. That code may have to pass over the result anyway, and then ours saves no pass.
+bool beats_compiled_code(Problem problem, bool saves_a_pass, const Gpu& gpu, bool allows_tf32,
+                         Switch setting);
 
 }  // namespace hotops::ops::conv

@@ -1,6 +1,7 @@
-// The choice is plain arithmetic, so it is tested here for every kind of CPU.
+// The choice is plain arithmetic, so it is tested here for every kind of CPU, and for a GPU.
 #include <gtest/gtest.h>
 
+#include "cpp_tests/ops/plans.h"
 #include "ops/common/reasons.h"
 #include "ops/conv/route.h"
 
@@ -53,6 +54,34 @@ TEST(ConvRoute, TheSwitchOverrulesSizesAndTheCpuButNotTheKernelsLimits) {
   EXPECT_STREQ(forced(layer(160, 24, 13, 7, 3)), nullptr);
   EXPECT_STREQ(forced(layer(2048, 512, 7, 3)), reasons::kInput);
   EXPECT_STREQ(forced(sliding(Kind::kDepthwise, 56, 15, 1)), reasons::kInput);
+}
+
+/// Whether a compiler should take a layer from cuDNN, which may use TF32, for 32 dense images.
+bool is_taken(Problem p, bool is_channels_last, bool saves_a_pass = true,
+              const Gpu& gpu = testing::kH100) {
+  const int64_t channels = p.groups * p.in_channels, side = p.axes[2].inputs;
+  p.batch = 32;
+  p.is_channels_last = is_channels_last;
+  p.batch_pitch = channels * side * side;
+  p.channel_pitch = is_channels_last ? 1 : side * side;
+  p.axes[2].pitch = is_channels_last ? channels : 1;
+  p.axes[1].pitch = side * p.axes[2].pitch;
+  return beats_compiled_code(p, saves_a_pass, gpu, /*allows_tf32=*/true, Switch::kWhereFaster);
+}
+
+TEST(ConvRoute, ACompilerTakesLayersThatMemoryBoundsAndThoseWithAFastWindow) {
+  Problem dilated = sliding(Kind::kDepthwise, 56, 3, 1);
+  for (const int axis : {1, 2}) dilated.axes[axis].dilation = dilated.axes[axis].padding = 2;
+  const Gpu ampere{.sm_count = 108, .shared_bytes = 166912, .has_kernels = true};
+  for (const bool is_channels_last : {false, true}) {
+    SCOPED_TRACE(is_channels_last);
+    EXPECT_TRUE(is_taken(layer(64, 256, 56, 1), is_channels_last));
+    EXPECT_FALSE(is_taken(layer(64, 256, 56, 1), is_channels_last, /*saves_a_pass=*/false));
+    EXPECT_FALSE(is_taken(layer(64, 256, 56, 1), is_channels_last, true, ampere));
+    EXPECT_FALSE(is_taken(layer(256, 256, 56, 3), is_channels_last));
+    EXPECT_TRUE(is_taken(sliding(Kind::kDepthwise, 56, 3, 1), is_channels_last, false, ampere));
+    EXPECT_FALSE(is_taken(dilated, is_channels_last));
+  }
 }
 
 }  // namespace
