@@ -1,5 +1,6 @@
 #include "graphs/passes/engine/ir.h"
 
+#include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
@@ -75,9 +76,24 @@ Node* only_reader(const Value* value) {
   return reader;
 }
 
-Value* branch_result_of(const torch::jit::Use& use) {
-  Node* owner = use.user->kind() == prim::Return ? use.user->owningBlock()->owningNode() : nullptr;
-  return owner && owner->kind() == prim::If ? owner->output(use.offset) : nullptr;
+Heirs with_heirs(std::vector<const Value*> values, size_t most,
+                 c10::function_ref<Heirs(const torch::jit::Use&)> heirs_of) {
+  std::unordered_set<const Value*> reached(values.begin(), values.end());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const torch::jit::use_list& uses = values[i]->uses();
+    if (std::max(values.size(), uses.size()) > most) return std::nullopt;
+    for (const torch::jit::Use& use : uses) {
+      const Node* owner = use.user->owningBlock()->owningNode();
+      const bool leaves_if = use.user->kind() == prim::Return && owner && owner->kind() == prim::If;
+      const Heirs heirs =
+          leaves_if ? std::vector<const Value*>{owner->output(use.offset)} : heirs_of(use);
+      if (!heirs) return std::nullopt;
+      for (const Value* heir : *heirs) {
+        if (reached.insert(heir).second) values.push_back(heir);
+      }
+    }
+  }
+  return values;
 }
 
 size_t index_of_input(const Node* node, const std::string& name) {

@@ -1,8 +1,10 @@
 // What the passes share about TorchScript's graphs.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
 #include <torch/csrc/jit/ir/ir.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,8 +39,14 @@ std::vector<Node*> all_nodes(Graph& graph);
 /// The one node that uses more of the value than its sizes, or null.
 Node* only_reader(const Value* value);
 
-/// The result of an `if` that this use hands a value to, or null for any other use.
-Value* branch_result_of(const torch::jit::Use& use);
+/// The values that inherit some property, such as a layout. Nothing where that cannot be told.
+using Heirs = std::optional<std::vector<const Value*>>;
+
+/// `values`, and all that inherit from them: the result of an `if` from what a branch returns, and
+/// whatever `heirs_of` gives for any other use. To keep the time linear, it gives up past `most`
+/// values, or as many uses of one.
+Heirs with_heirs(std::vector<const Value*> values, size_t most,
+                 c10::function_ref<Heirs(const torch::jit::Use&)> heirs_of);
 
 /// Which input of an operator has this name in its schema.
 size_t index_of_input(const Node* node, const std::string& name);

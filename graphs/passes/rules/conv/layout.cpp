@@ -1,8 +1,9 @@
 #include "graphs/passes/rules/conv/layout.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
-#include <unordered_set>
+#include <utility>
 #include <vector>
 
 namespace hotops::graphs::passes::conv {
@@ -52,23 +53,13 @@ bool starts_a_network(const Node* block) {
 }
 
 bool has_unseen_layout(const Value* start, const Match& match) {
-  constexpr size_t kMostValues = 4096;  // Keeps the time linear. Past it, the answer is no.
-  std::unordered_set<const Value*> reached = {start};
-  for (std::vector<const Value*> waiting = {start}; !waiting.empty();) {
-    const Value* value = waiting.back();
-    waiting.pop_back();
-    if (reached.size() > kMostValues) return false;
-    for (const torch::jit::Use& use : value->uses()) {
-      const Node* user = use.user;
-      if (user->maybeSchema() && user->hasNamedInput("out")) return false;
-      if (const Value* heir =
-              passes_layout_on(user, match) ? user->output() : branch_result_of(use)) {
-        if (reached.insert(heir).second) waiting.push_back(heir);
-      } else if (!ends_layout(user, match)) {
-        return false;
-      }
-    }
-  }
+  const auto heirs_of = [&](const torch::jit::Use& use) -> Heirs {
+    const Node* user = use.user;
+    if (user->maybeSchema() && user->hasNamedInput("out")) return std::nullopt;
+    if (passes_layout_on(user, match)) return std::vector{user->output()};
+    return ends_layout(user, match) ? Heirs(std::in_place) : std::nullopt;
+  };
+  if (!with_heirs({start}, /*most=*/4096, heirs_of)) return false;
   // A first layer under `with no_grad` cannot see that later ones train, whose gradients would
   // tell.
   return std::ranges::none_of(nodes_in(*match.graph().block()),

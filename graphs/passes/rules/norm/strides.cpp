@@ -24,8 +24,8 @@ Values strided_results(const Node* node) {
   return results;
 }
 
-/// The values that inherit the strides of the one used. Empty if the user may do more with them.
-std::optional<Values> heirs_of(const torch::jit::Use& use) {
+/// The values that inherit the strides of the one used. Nothing if the user may do more with them.
+Heirs heirs_of(const torch::jit::Use& use) {
   static const std::set<Symbol> kIgnore = {
       aten::size,     aten::dim,       prim::dtype,          aten::linear,      aten::layer_norm,
       ours("linear"), ours("linears"), ours("gated_linear"), ours("layer_norm")};
@@ -42,27 +42,16 @@ std::optional<Values> heirs_of(const torch::jit::Use& use) {
       is_dropout(user) && (torch::jit::constant_as<bool>(user->input(2)) == false ||
                            torch::jit::constant_as<double>(user->input(1)) == 0.0);
   if (keeps_all || kPassOn.contains(user->kind())) return Values{user->output()};
-  if (const Value* result = branch_result_of(use)) return Values{result};
   return std::nullopt;
 }
 
 }  // namespace
 
 bool may_become_contiguous(const Node* residual_norm, const Memory& memory) {
-  constexpr size_t kMostValues = 64;  // Keeps the time linear. Past it, the answer is no.
-  Values values = strided_results(residual_norm);
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!memory.is_only_read_here(values[i]) || values[i]->uses().size() > kMostValues)
-      return false;
-    for (const torch::jit::Use& use : values[i]->uses()) {
-      const std::optional<Values> heirs = heirs_of(use);
-      if (!heirs || values.size() > kMostValues) return false;
-      for (const Value* heir : *heirs) {
-        if (std::ranges::count(values, heir) == 0) values.push_back(heir);
-      }
-    }
-  }
-  return !values.empty();
+  const Heirs values = with_heirs(strided_results(residual_norm), /*most=*/64, heirs_of);
+  return values && !values->empty() && std::ranges::all_of(*values, [&](const Value* value) {
+           return memory.is_only_read_here(value);
+         });
 }
 
 }  // namespace hotops::graphs::passes::norm
