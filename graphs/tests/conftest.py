@@ -10,6 +10,8 @@ import pytest
 import torch
 from torch._inductor import config
 
+from quick_inductor import QUICK_INDUCTOR
+
 
 @dataclass
 class Outcome:
@@ -79,10 +81,10 @@ def python_hotops(hotops, capfd):
 
 @pytest.fixture
 def empty_caches(monkeypatch, tmp_path):
-    """For Inductor. Probing instruction sets and precompiling headers would take a minute."""
+    """For Inductor."""
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     torch.compiler.reset()
-    with config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}):
+    with config.patch(QUICK_INDUCTOR):
         yield
 
 

@@ -14,6 +14,7 @@ from torch import nn
 
 import hotops as package
 from compiling import extra_files
+from quick_inductor import QUICK_INDUCTOR
 
 
 class Model(nn.Module):
@@ -278,8 +279,7 @@ def test_a_compiled_package_runs_in_the_driver(python_hotops, hotops, program, d
     exported = torch.export.export(model, (x, mask), {"gain": 2}, dynamic_shapes=sizes)
     torch.export.save(exported, "model.pt2", extra_files={"notes/a.txt": "kept"})
     words = ["model.pt2", "-o", "fast.pt2", "--compile", "--device", device, "--iters", "1"]
-    quick = {"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False}
-    with torch._inductor.config.patch(quick):
+    with torch._inductor.config.patch(QUICK_INDUCTOR):
         report = python_hotops.json("optimize", *words)
     assert report["compiled"] and report["verified"] and report["ran_our_kernels"]
     assert any("which a package hides" in note for note in report["notes"])

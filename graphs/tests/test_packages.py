@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 
+from quick_inductor import QUICK_INDUCTOR
+
 
 class Model(torch.nn.Module):
     def __init__(self):
@@ -38,12 +40,11 @@ def export(device):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_package_runs_benches_and_checks_its_inputs(hotops, program, build_dir, device):
-    # One test, because compiling takes half a minute. The header is used once, so is not
-    # compiled, and probing the vector instruction sets would take minutes more.
+    # One test, because compiling takes half a minute.
     torch._inductor.aoti_compile_and_package(
         export(device),
         package_path="model.pt2",
-        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
+        inductor_configs=dict(QUICK_INDUCTOR),
     )
     x, extra = inputs(5, "cpu")
     np.save("x.npy", x)

@@ -5,6 +5,8 @@ import json
 import pytest
 import torch
 
+from quick_inductor import QUICK_INDUCTOR
+
 NO_GPU = "the model is not on a CUDA GPU"
 
 
@@ -130,7 +132,7 @@ def test_a_package_changes_its_buffer_and_its_input_once_in_each_call(hotops):
     torch._inductor.aoti_compile_and_package(
         torch.export.export(Accumulates().cuda(), (torch.zeros(2, 4, device="cuda"),)),
         package_path="model.pt2",
-        inductor_configs={"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False},
+        inductor_configs=dict(QUICK_INDUCTOR),
     )
     torch.jit.script(Accumulates()).save("model.pt")
     words = ["model.pt2", "ones:2x4", "--device", "cuda", "--replay"]

@@ -17,13 +17,9 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import hotops
+from quick_inductor import QUICK_INDUCTOR
 
 DIRECTIONS = [{"reverse": r, "exclusive": e} for r, e in itertools.product([False, True], repeat=2)]
-QUICK_INDUCTOR = {
-    "cpp.vec_isa_ok": False,
-    "cpp_cache_precompile_headers": False,
-    "compile_threads": 1,
-}
 INF, NAN = math.inf, math.nan
 
 
@@ -316,7 +312,7 @@ def main(rank, store):
         check_other_inputs(line, square)
         check_that_all_ranks_compile_the_same_graphs(line)
         check_compiled(line, "aot_eager", integers(2, 7).requires_grad_())
-        with torch._inductor.config.patch(QUICK_INDUCTOR):
+        with torch._inductor.config.patch(QUICK_INDUCTOR | {"compile_threads": 1}):
             # The rank with an empty shard must still send its carry.
             check_compiled(line, "inductor", integers(2, 4))
     dist.destroy_process_group()

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
 
 from families import calls, each_operator, each_variant, route_of
+from quick_inductor import QUICK_INDUCTOR
 from records import gradients_of, loss
 from watching import taking
 
@@ -55,8 +56,7 @@ def test_opcheck(call, device):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-# Probing instruction sets and precompiling headers would take most of a minute.
-@torch._inductor.config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False})
+@torch._inductor.config.patch(QUICK_INDUCTOR)
 def test_one_compiled_graph_serves_all_sizes_forward_and_backward(backend):
     counter = CompileCounterWithBackend(backend)
     model = torch.compile(EveryCall(), backend=counter, fullgraph=True)
