@@ -25,6 +25,12 @@ struct Steps {
 
   bool has_norm() const { return norm.mean.defined() || norm.variance.defined(); }
 
+  bool is_empty() const {
+    return !has_norm() && !scale.defined() && !shift.defined() && !residual.defined() &&
+           activation.common == ops::Activation::kNone &&
+           activation.piecewise == ops::conv::Piecewise::kNone;
+  }
+
   Tensor run(Tensor y) const {
     if (has_norm()) {
       y = at::batch_norm(y, norm.scale, norm.shift, norm.mean, norm.variance, /*training=*/false,
@@ -74,6 +80,14 @@ Epilogue take_steps(Steps& steps, const Convolution& call, const FusedConvolutio
   taken.residual = std::exchange(steps.residual, {});
   taken.activation = std::exchange(steps.activation, {});
   return taken;
+}
+
+/// A map of one channel or one pixel is dense in both layouts, and only the strides of its dims of
+/// size 1 tell the next convolution which to use. Stock's element-wise steps make those contiguous.
+Tensor without_idle_layout(Tensor y) {
+  const bool is_both = y.layout() == c10::kStrided && y.is_contiguous_or_false() &&
+                       y.suggest_memory_format() != at::MemoryFormat::Contiguous;
+  return is_both ? y.flatten().view_symint(y.sym_sizes()) : y;
 }
 
 /// An input and its padding in numbers, for a padding that was given by name.
@@ -135,18 +149,18 @@ Tensor conv_block(In input, In weight, Maybe bias, Sizes stride, Sizes padding, 
       steps.has_norm() || !(norm.scale.defined() || norm.shift.defined()),
       "hotops::conv_block: norm_weight and norm_bias need running_mean and running_var");
 
+  const auto finish = [&steps, has_steps = !steps.is_empty()](Tensor y) {
+    return has_steps ? without_idle_layout(steps.run(std::move(y))) : y;
+  };
   const char* reason = ops::reasons::kInput;
   if (composite::may_bypass_dispatcher({x, weight, call.bias, norm.mean, norm.variance, norm.scale,
                                         norm.shift, steps.scale, steps.shift, steps.residual})) {
     const FusedConvolution ours(call, any_layout);
     reason = ours.why_stock();
-    if (ours.takes_epilogue()) {
-      Tensor y = ours.run(take_steps(steps, call, ours));
-      return steps.run(std::move(y));
-    }
+    if (ours.takes_epilogue()) return finish(ours.run(take_steps(steps, call, ours)));
   }
   HOTOPS_STOCK_ROUTE(ops::conv::routes::kStock, reason);
-  return steps.run(ops::conv::stock::convolve(call));
+  return finish(ops::conv::stock::convolve(call));
 }
 
 /// The common `conv_block`, for generated Python, where converting all of that one's arguments

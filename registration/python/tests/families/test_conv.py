@@ -205,6 +205,14 @@ def test_a_channels_last_block_stays_so():
     assert_close(ours, stock, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("channels", "side"), [(1, 4), (4, 1)])
+def test_a_block_of_one_channel_or_pixel_leads_to_the_layout_that_stock_does(channels, side):
+    x, weight = torch.randn(2, side, side, 3).movedim(-1, 1), torch.randn(channels, 3, 3, 3)
+    widening = torch.randn(channels, 5, 2, 2)
+    ours, stock = (F.conv_transpose2d(f(x, weight), widening) for f in (our_block, block))
+    assert_close(ours.view(2, -1), stock.view(2, -1), rtol=0, atol=0)
+
+
 def test_max_pooling_gives_stocks_bits_or_its_error(device):
     rng, taken = random.Random(0), 0
     values = torch.tensor([-math.inf, math.inf, math.nan, *[0.0, -0.0, -1, -2, -3, 1] * 4])
