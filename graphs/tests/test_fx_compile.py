@@ -321,3 +321,17 @@ def test_a_stream_that_a_branch_reads_stays_transposed():
     torch.manual_seed(0)
     inputs = torch.randn(3, 16, 24), torch.randn(16, 16)
     assert_close(compiled(stream)(*inputs), stream(*inputs), check_stride=True, **CLOSE)
+
+
+@pytest.mark.usefixtures("in_earnest")
+@torch.no_grad()
+def test_two_copies_of_a_transposed_stream_stay_apart():
+    def stream(x, weight):
+        y = x.sin().mT + functional.linear(x.mT, weight)
+        return y.contiguous(), y.reshape(-1)
+
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 16, 24), torch.randn(16, 16)
+    first, second = compiled(stream)(*inputs)
+    first.zero_()
+    assert_close(second, stream(*inputs)[1], **CLOSE)

@@ -65,6 +65,21 @@ def written_by(node: Node) -> list[Node]:
     )
 
 
+def returned_views(nodes: Collection[Node]) -> set[Node]:
+    """The graph's results that may be these nodes or views of them.
+
+    A `clone` counts as a view, since Inductor drops one that changes no stride.
+    """
+    reached, waiting = set(nodes), list(nodes)
+    while waiting:
+        node = waiting.pop()
+        for user in node.users.keys() - reached:
+            if name_of(user) == "clone" or (user.op != "output" and node in _may_alias(user)):
+                reached.add(user)
+                waiting.append(user)
+    return {node for node in reached if any(user.op == "output" for user in node.users)}
+
+
 def _may_switch_modes(node: Node) -> bool:
     """As the calls do that begin and end `no_grad`, autocast or a stream."""
     if not node.op.startswith("call_") or isinstance(node.target, OpOverload):

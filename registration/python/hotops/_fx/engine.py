@@ -15,7 +15,7 @@ from torch._inductor.pattern_matcher import Match
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from .effects import Effects, written_by
+from .effects import Effects, returned_views, written_by
 from .nodes import (
     arguments,
     is_plain,
@@ -137,6 +137,8 @@ class Rewriter:
     allows_none: bool = True  # Whether an operator may return None for one of its tensors.
     made: list[Rewrite] = field(default_factory=list)
     effects: Effects = field(init=False)
+    # Nodes that were found to need their strides. Asking again for each would take quadratic time.
+    _pinned: set[Node] = field(init=False, default_factory=set)
 
     def rewrite_module(self, module: GraphModule) -> None:
         for part in parts_of(module):
@@ -165,9 +167,9 @@ class Rewriter:
         example = value(node)
         with on_examples(example.fake_mode):
             contiguous = example.new_empty(example.shape)
-        return (
-            not same_strides(example, contiguous) and self._relaid(node, contiguous, []) is not None
-        )
+        if node in self._pinned or same_strides(example, contiguous):
+            return False
+        return self._relaid(node, contiguous, []) is not None
 
     def may_want_gradients(self, example: torch.Tensor) -> bool:
         if self.target is Target.COMPILE:
@@ -269,12 +271,24 @@ class Rewriter:
         return replacements
 
     def _relaid(self, node: Node, example: Any, skipped: list[Node]) -> dict[Node, Any] | None:
-        """Other strides can make a view of a `reshape` or a copy, which a write would show."""
-        if same_strides(value(node), example):
-            return {}
-        changed = consequences(node, example, skipped)
-        is_written = any(self.effects.is_written(x, x, None, skipped) for x in changed or ())
-        return None if is_written else changed
+        """The example values that change with the node's strides. None if that could be noticed."""
+        changed, is_noticed = consequences(node, example, skipped)
+        if is_noticed or self._may_show_a_view(changed, skipped):
+            self._pinned.update(changed)
+            return None
+        return changed
+
+    def _may_show_a_view(self, changed: Collection[Node], skipped: list[Node]) -> bool:
+        """Other strides can make a view of a `reshape` or a copy, which a write would show.
+
+        The caller may write to a result, and see that in another or in the backward pass.
+        """
+        results = tree_leaves([value(x) for x in returned_views(changed)])
+        return (
+            len(results) > 1
+            or any(map(self.may_want_gradients, results))
+            or any(self.effects.is_written(x, x, None, skipped) for x in changed)
+        )
 
 
 def _is_live(node: Node) -> bool:

@@ -36,28 +36,34 @@ def _may_tell(node: Node) -> bool:
     )
 
 
-def consequences(node: Node, example: Tensor, skipped: list[Node]) -> dict[Node, Any] | None:
-    """The example values that change if this is the node's. None if that could be noticed."""
-    changed: dict[Node, Any] = {node: example}
-    waiting = [user for user in readers(node) if user not in skipped]
-    heapq.heapify(waiting)
-    seen = set(waiting)
+def consequences(node: Node, example: Tensor, skipped: list[Node]) -> tuple[dict[Node, Any], bool]:
+    """The example values that change if this is the node's, and whether that could be noticed.
+
+    The search ends as soon as it could.
+    """
+    changed: dict[Node, Any] = {}
+    waiting, seen = [node], {node}
     while waiting:
-        user = heapq.heappop(waiting)
-        if _may_tell(user):
-            return None
-        args, kwargs = map_arg((user.args, user.kwargs), lambda x: changed.get(x, value(x)))
+        step = heapq.heappop(waiting)
         try:
-            with on_examples(example.fake_mode):  # type: ignore[attr-defined]
-                result = evaluate(user.target, args, kwargs)
+            result = example if step is node else _evaluated(step, changed, example)
         except (RuntimeError, ValueError):  # Such as a `view` that these strides do not allow.
-            return None
-        if not _is_unchanged(value(user), result):
-            changed[user] = result
-            for later in set(readers(user)) - seen:
-                seen.add(later)
-                heapq.heappush(waiting, later)
-    return changed
+            return changed, True
+        if _is_unchanged(value(step), result):
+            continue
+        changed[step] = result
+        for user in set(readers(step)).difference(seen, skipped if step is node else ()):
+            if _may_tell(user):
+                return changed, True
+            seen.add(user)
+            heapq.heappush(waiting, user)
+    return changed, False
+
+
+def _evaluated(node: Node, changed: dict[Node, Any], example: Any) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), lambda x: changed.get(x, value(x)))
+    with on_examples(example.fake_mode):
+        return evaluate(node.target, args, kwargs)
 
 
 def laid_out_as(x: Tensor, model: Tensor) -> Tensor:
