@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 from compiling import Block, Forces, Function, with_gradients
 from hotops import optimize
-from hotops._fx import rewrite_program
+from hotops._fx import rewrite_program, strides
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -232,6 +232,59 @@ def test_a_transposed_stream_becomes_contiguous_unless_that_shows():
         )[0]
         assert first.kwargs.get("contiguous", False) is is_contiguous
         assert_close(fast.module()(*inputs), function(*inputs), check_stride=True)
+
+
+def test_a_stream_that_must_stay_transposed_is_followed_once(monkeypatch):
+    def stream(x):
+        x = x.mT
+        for _ in range(layers):
+            x = x + functional.layer_norm(x, [8]).sin()
+        return x
+
+    layers, steps, evaluate = 20, [], strides.evaluate
+    monkeypatch.setattr(strides, "evaluate", lambda *call: steps.append(call) or evaluate(*call))
+    x = torch.randn(2, 8, 5)
+    fast = optimize(export(Function(stream), (x,)))
+    assert 0 < len(steps) <= 4 * layers
+    assert_close(fast.module()(x), stream(x), check_stride=True, rtol=1e-4, atol=1e-4)
+
+
+def test_a_returned_copy_becomes_no_view_of_what_the_backward_pass_reads():
+    def stream(x, y):
+        total = x.mT + y
+        return functional.layer_norm(total, [8]), total.reshape(-1)
+
+    def gradient(function):
+        x = inputs[0].clone().requires_grad_()
+        normed, flat = function(x, inputs[1])
+        return torch.autograd.grad(normed.sin().sum() + flat.mul_(2).sum(), x)
+
+    torch.manual_seed(0)
+    inputs = torch.randn(2, 8, 5), torch.randn(5, 8)
+    fast = optimize(export(Function(stream), inputs))
+    assert calls_in(fast)["hotops.residual_norm"] == 1
+    assert_close(gradient(fast.module()), gradient(stream))
+
+
+def column(values):
+    return values.unsqueeze(-1).unsqueeze(-1)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda y, v: (y - column(v)) * column((v + 1e-5).rsqrt()),
+        lambda y, v: y.clamp_min(0).clamp_max(6) * column(v),
+    ],
+    ids=["norm", "clamp"],
+)
+def test_steps_in_inductors_spelling_keep_their_own_gradients_in_a_program(after):
+    model = Function(lambda x, weight, v: after(functional.conv2d(x, weight), v))
+    # The results are 0, 3 and 6, and at its bounds `clamp` has another slope than `relu6`.
+    inputs = torch.arange(3.0).view(1, 1, 1, 3), torch.full((2, 1, 1, 1), 3.0), torch.ones(2)
+    fast = optimize(export(model, inputs))
+    assert calls_in(fast)["hotops.conv_block"] == 1
+    assert_close(with_gradients(fast.module(), inputs), with_gradients(model, inputs))
 
 
 def test_the_kernel_that_attention_decomposes_into_on_a_gpu_is_known():

@@ -48,6 +48,11 @@ def _block_rule(name: str, find: Finder) -> Rule:
     return Rule("conv", name, find, FP32, WithInductor.WITHOUT_GRADIENTS, saves_more=False)
 
 
+def _inductors(find: Finder) -> Finder:
+    """For Inductor's spelling of a step, which has other gradients and dtypes under autocast."""
+    return lambda node, rewriter: find(node, rewriter) if rewriter.uses_inductor else None
+
+
 def _plain(node: Node, rewriter: Rewriter) -> Fusion | None:
     if rewriter.uses_inductor and not node.meta.get(CHOSEN):
         return None
@@ -151,7 +156,7 @@ def _decomposed_norm(is_affine: bool) -> Finder:
         is_alike = all(v.dim() == 1 and same_kind(v, given["running_mean"]) for v in vectors)
         return _build(**given) if fits and is_alike else None
 
-    return matching(either(*map(spelling, (2, 1, 3))), build)
+    return _inductors(matching(either(*map(spelling, (2, 1, 3))), build))
 
 
 def _clamped_to_6(x: Pattern) -> Pattern:
@@ -160,9 +165,14 @@ def _clamped_to_6(x: Pattern) -> Pattern:
     )
 
 
-def _activation(name: str, *spellings: Pattern) -> Rule:
+def _activation(name: str, *spellings: Pattern, decomposed: Pattern | None = None) -> Rule:
     build = functools.partial(_build, activation=name)
-    return _block_rule(f"{name} after a convolution", matching(either(*spellings), build))
+    usual = matching(either(*spellings), build)
+    written_out = _inductors(matching(decomposed or either(), build))
+    return _block_rule(
+        f"{name} after a convolution",
+        lambda node, rewriter: usual(node, rewriter) or written_out(node, rewriter),
+    )
 
 
 def _max_pool2d() -> Pattern:
@@ -187,16 +197,18 @@ RULES = [
     _block_rule("scale and shift after a convolution", _scaled),
     _block_rule("residual after a convolution", _residual),
     _activation("relu", op("relu", _y)),
-    _activation("swish", swish_of(_y), op("div", _y, plus(op("exp", op("neg", _y)), number(1)))),
-    _activation("relu6", op("relu6", _y), op("hardtanh", _y, 0, 6), _clamped_to_6(_y)),
+    _activation(
+        "swish", swish_of(_y), decomposed=op("div", _y, plus(op("exp", op("neg", _y)), number(1)))
+    ),
+    _activation("relu6", op("relu6", _y), op("hardtanh", _y, 0, 6), decomposed=_clamped_to_6(_y)),
     _activation("hardswish", op("hardswish", _y), op("div", times(_y, _gate), number(6))),
     _activation(
         "leaky_relu",
         op("leaky_relu", _y, _slope),
-        op("where", op("gt", _y, 0), _y, times(_y, _slope)),
+        decomposed=op("where", op("gt", _y, 0), _y, times(_y, _slope)),
     ),
     _activation("gelu", op("gelu", _y)),
-    _activation("gelu_erf", erf_gelu_of(_y)),
-    _activation("gelu_tanh", tanh_gelu_of(_y)),
+    _activation("gelu_erf", decomposed=erf_gelu_of(_y)),
+    _activation("gelu_tanh", op("gelu", _y, approximate="tanh"), decomposed=tanh_gelu_of(_y)),
     _rule("max_pool2d", _max_pool2d(), ops.max_pool2d),
 ]
