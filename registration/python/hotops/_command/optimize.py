@@ -70,6 +70,7 @@ def optimize(options: Options, file: AtomicFile, progress: Callable[[str], None]
             partly=lambda count: lambda: instance_of_program(rewrite(limit=count)[0]),
             # Compiling takes some of our operators apart, so their names are never called.
             operators=[] if options.compile else _our_operators(optimized),
+            compiled_convolutions=len(reported) > len(rewrites),
         )
         result = Verifier(original, rewritten, options, progress).run(sets, device)
     else:

@@ -26,6 +26,8 @@ class Rewritten:
     """The original with only its first so many rewrites, neither saved nor compiled."""
     operators: list[str]
     """Those of ours that a call is expected to reach."""
+    compiled_convolutions: bool
+    """Whether compiling rewrote any. `rewrites` and `partly` lack those."""
 
 
 @dataclass
@@ -173,6 +175,11 @@ class Verifier:
         count = bisect.bisect_left(range(len(rewrites) + 1), True, key=is_wrong_after)
         if count == 0:
             blame = "no pass is at fault: it shows with no rewrite at all"
+        elif count > len(rewrites) and self._rewritten.compiled_convolutions:
+            blame = (
+                "the rewritten program passes until it is compiled, which also rewrites its "
+                "convolutions; try --skip conv"
+            )
         elif count > len(rewrites):
             step = "compiled" if self._options.compile else "saved"
             blame = f"no pass is at fault: the rewritten program passes until it is {step}"
