@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from compiling import Function, extra_files, operators_run, with_gradients, without_code_generation
 from hotops._fx import convolutions, inductor
 from hotops._fx.nodes import arguments, name_of
+from quick_inductor import QUICK_INDUCTOR
 from rewrite_cases import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -35,12 +36,8 @@ def blocks(monkeypatch, empty_caches):
 def take(monkeypatch):
     """Stands in for a GPU and its cost model: takes the layers whose weight passes a test."""
 
-    def plain(graph):
-        nodes = graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
-        return [node for node in nodes if not node.args[6]]
-
     def only(is_wanted):
-        monkeypatch.setattr(convolutions, "_candidates", plain)
+        monkeypatch.setattr(convolutions, "_is_on_a_gpu", lambda _: True)
         monkeypatch.setattr(convolutions, "_is_on_hopper", lambda _: True)
         monkeypatch.setattr(convolutions, "_gains", lambda n, _: is_wanted(n.args[1].meta["val"]))
 
@@ -157,7 +154,7 @@ class Bottleneck(nn.Module):
         x = self.stem(x)
         y = (self.last(self.wide(x).tanh()) + x).relu()
         gated = y * self.gate(y.mean((2, 3), keepdim=True)).sigmoid()
-        return y, gated.flatten(1), y.as_strided((2, 5), (7, 3))
+        return y, gated.flatten(1), 2 * y.as_strided((2, 5), (7, 3))
 
 
 def is_channels_last(block):
@@ -231,6 +228,55 @@ def test_a_sum_has_the_strides_of_its_first_term(is_first, allows_tf32, blocks, 
     residual = torch.randn(2, 5, 6, 8).permute(0, 3, 1, 2)
     check(summed, torch.randn(2, 4, 5, 6), torch.randn(8, 4, 3, 3), residual)
     assert arguments(blocks[0])["residual"]
+
+
+@pytest.mark.parametrize("allows_tf32", [False, True])
+def test_a_map_of_one_channel_starts_the_layout_that_inductor_expects(
+    allows_tf32, blocks, take, monkeypatch
+):
+    def network(x, first, narrow, wide):
+        y = F.conv2d(F.conv2d(x, first).relu(), narrow)
+        return F.conv2d(x + y, wide).mean((2, 3))
+
+    take(lambda _: True)
+    monkeypatch.setattr(convolutions, "cudnn_may_use_tf32", lambda: allows_tf32)
+    torch.manual_seed(0)
+    x = torch.randn(2, 5, 6, 1).permute(0, 3, 1, 2)
+    check(network, x, *map(torch.randn, [(8, 1, 1, 1), (1, 8, 1, 1), (8, 1, 3, 3)]))
+    assert len(blocks) == 3
+
+
+@config.patch(layout_optimization=False)  # With that, Inductor alone fails on such a layer.
+def test_a_layer_whose_sizes_depend_on_data_is_left(blocks, take, monkeypatch):
+    def selecting(x, first, second):
+        x = F.conv2d(x, first).relu()
+        chosen = x[x.mean((1, 2, 3)) > 0]
+        torch._check(chosen.shape[0] > 1)
+        return F.conv2d(chosen, second).sum((2, 3))
+
+    take(lambda _: True)
+    monkeypatch.setattr(convolutions, "cudnn_may_use_tf32", lambda: False)
+    torch.manual_seed(0)
+    x = torch.randn(3, 4, 5, 6)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        own = check(selecting, x, torch.randn(8, 4, 1, 1), torch.randn(2, 8, 3, 3))
+    assert (len(blocks), own["aten::convolution"]) == (1, 1)
+
+
+@torch.no_grad()
+def test_views_that_are_returned_share_a_blocks_memory(blocks, take, monkeypatch):
+    def split(x, first, second):
+        y = F.conv2d(F.conv2d(x, first).relu(), second).relu()
+        return *y.chunk(2, 1), y[:, 0]
+
+    take(lambda _: True)
+    monkeypatch.setattr(convolutions, "_inductor_turns_channels_last", lambda _: True)
+    torch.manual_seed(0)
+    inputs = torch.randn(2, 4, 5, 6), torch.randn(8, 4, 1, 1), torch.randn(8, 8, 3, 3)
+    results, expected = torch.compile(split, backend="hotops")(*inputs), split(*inputs)
+    results[0].add_(1), expected[0].add_(1)
+    assert_close(results, expected, check_stride=True, **CLOSE)
+    assert [*map(is_channels_last, blocks)] == [True, False]
 
 
 def test_a_graph_with_a_branch_keeps_inductors_layout(blocks, take, monkeypatch):
@@ -324,7 +370,7 @@ def test_the_cost_model_chooses_unless_tf32_is_forbidden(allow_tf32, dynamic, ta
 
 @pytest.mark.gpu
 @pytest.mark.usefixtures("hopper")
-@config.patch({"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False})
+@config.patch(QUICK_INDUCTOR)
 def test_a_package_runs_and_reports_its_convolutions(python_hotops):
     model, x = Mixed().cuda().eval(), torch.randn(32, 64, 56, 56, device="cuda")
     torch.export.save(torch.export.export(model, (x,)), "model.pt2")
@@ -334,3 +380,23 @@ def test_a_package_runs_and_reports_its_convolutions(python_hotops):
     assert (counts["convolution"], counts["batch norm after a convolution"]) == (2, 1)
     assert "hotops::conv/hopper" in str(report["routes"])
     assert json.loads(extra_files("fast.pt2")["hotops.json"])["passes"] == ["conv"]
+
+
+@config.patch(QUICK_INDUCTOR)
+def test_a_wrong_convolution_in_a_package_is_refused_with_a_way_out(
+    python_hotops, take, monkeypatch
+):
+    def spoil(node, channels_last):
+        node.update_kwarg("activation", "relu")
+        keep_whole(node, channels_last)
+
+    take(lambda _: True)
+    keep_whole = inductor._keep_whole
+    monkeypatch.setattr(inductor, "_keep_whole", spoil)
+    torch.manual_seed(0)
+    program = torch.export.export(nn.Conv2d(4, 8, 3), (torch.randn(2, 4, 5, 6),))
+    torch.export.save(program, "model.pt2")
+    outcome = python_hotops("optimize", "model.pt2", "-o", "fast.pt2", "--compile", "--json")
+    report = json.loads(outcome.out)
+    assert (outcome.status, report["written"]) == (1, False)
+    assert report["failure"].endswith("try --skip conv")

@@ -13,7 +13,6 @@ from torch._inductor.graph import GraphLowering
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
-from torch.utils._pytree import tree_leaves
 
 from .engine import FP32, Fusion, Rewrite, Rewriter, Rule, Target, WithInductor
 from .nodes import arguments, equal, is_plain, readers, value
@@ -32,24 +31,36 @@ def cudnn_may_use_tf32() -> bool:
     return cudnn.conv.fp32_precision == "tf32"
 
 
+def _typical(sizes: Any) -> Any:
+    """With the numbers that the graph was traced at, or None for one that depends on data."""
+    return map_aggregate(sizes, lambda n: n if isinstance(n := value(n), int) else n.node.hint)
+
+
+def _has_known_sizes(node: Node) -> bool:
+    """Where they depend on data, so does the result's layout, which Inductor must know ahead."""
+    tensors = [value(x) for x in (node, *node.args[:2])]
+    return None not in _typical([n for x in tensors for n in (*x.shape, *x.stride())])
+
+
+def _is_on_a_gpu(node: Node) -> bool:
+    return value(node).is_cuda
+
+
 def _candidates(graph: Graph) -> list[Node]:
     nodes = graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
     return [
         node
         for node in nodes
         if is_plain(y := value(node))
-        and (y.dtype, y.device.type) == (torch.float32, "cuda")
+        and y.dtype == torch.float32
+        and _is_on_a_gpu(node)
         and not arguments(node)["transposed"]
+        and _has_known_sizes(node)
     ]
 
 
 def _is_on_hopper(node: Node) -> bool:
     return torch.cuda.get_device_capability(value(node).device) == (9, 0)
-
-
-def _typical(sizes: Any) -> Any:
-    """With the numbers that the graph was traced at, or None for one that depends on data."""
-    return map_aggregate(sizes, lambda n: n if isinstance(n := value(n), int) else n.node.hint)
 
 
 def _stand_in(example: Tensor, is_channels_last: bool) -> Tensor:
@@ -60,21 +71,21 @@ def _stand_in(example: Tensor, is_channels_last: bool) -> Tensor:
     return torch.empty_strided(sizes, strides, dtype=example.dtype, device=example.device)
 
 
+def _saves_a_pass(node: Node) -> bool:
+    """Before a reduction, such as a group norm, Inductor adds the bias at no cost."""
+    return _typical(value(node).numel()) >= _LEAST_PASS and all(
+        torch.Tag.pointwise in getattr(user.target, "tags", ()) for user in readers(node)
+    )
+
+
 def _gains(node: Node, is_channels_last: bool) -> bool:
     """By the cost model that routes each call."""
     given = arguments(node)
     x, weight = value(given["input"]), value(given["weight"])
     options = _typical([given[name] for name in ("stride", "padding", "dilation", "groups")])
-    sizes = _typical([*x.shape, *x.stride(), *weight.shape, *weight.stride()])
-    if None in tree_leaves([options, sizes]):
-        return False
-    # Before a reduction, such as a group norm, Inductor adds the bias at no cost.
-    saves_a_pass = _typical(value(node).numel()) >= _LEAST_PASS and all(
-        torch.Tag.pointwise in getattr(user.target, "tags", ()) for user in readers(node)
-    )
     with unset_fake_temporarily():
         operands = _stand_in(x, is_channels_last), _stand_in(weight, False)
-        return torch.ops.hotops._conv_gains(*operands, *options, saves_a_pass)
+        return torch.ops.hotops._conv_gains(*operands, *options, _saves_a_pass(node))
 
 
 def _is_small_product(node: Node) -> bool:
@@ -84,8 +95,7 @@ def _is_small_product(node: Node) -> bool:
     is_one_pixel = all(equal(size, 1) for each in (x, weight, y) for size in each.shape[2:])
     if not is_one_pixel or any(given["padding"]) or given["groups"] != 1:
         return False
-    work = _typical(x.shape[0] * weight.numel())
-    return work is not None and 0 < work <= _MOST_SMALL_WORK
+    return 0 < _typical(x.shape[0] * weight.numel()) <= _MOST_SMALL_WORK
 
 
 def _as_sums(node: Node, _: Rewriter) -> Fusion | None:

@@ -23,6 +23,7 @@ from torch.fx.node import map_arg
 
 from .._library import library_path
 from .convolutions import cudnn_may_use_tf32, shorten_call, take_convolutions
+from .effects import returned_views
 from .engine import Rewrite, Rewriter, Target
 from .lower import has_true_examples, lower
 from .nodes import arguments, name_of, value
@@ -42,6 +43,9 @@ def _fingerprint() -> str:
 
 
 def _feature_maps(block: Node) -> list[Node]:
+    """Those that may become channels-last. A returned view of the result would then be a copy."""
+    if returned_views([block]) - {block}:
+        return []
     given = arguments(block)
     return [x for x in (given["x"], given["residual"]) if x is not None and value(x).dim() == 4]
 
