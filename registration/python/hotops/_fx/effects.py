@@ -20,6 +20,8 @@ from .nodes import arguments, is_plain, name_of, value
 # does. These never do.
 _NEW_RESULTS = {"linear", "matmul", "softmax", "layer_norm", "rms_norm", "square", "where"}
 _NEW_RESULTS |= {"scaled_dot_product_attention", "batch_norm", "conv1d", "conv2d", "conv3d"}
+_NEW_RESULTS |= {"conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "group_norm"}
+_NEW_RESULTS |= {"log_softmax", "cross_entropy_loss", "adaptive_avg_pool1d", "adaptive_avg_pool2d"}
 
 # Norms update these in training mode, whatever their schemas say.
 _STATISTICS = ("running_mean", "running_var")

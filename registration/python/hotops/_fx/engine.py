@@ -272,9 +272,9 @@ class Rewriter:
 
     def _relaid(self, node: Node, example: Any, skipped: list[Node]) -> dict[Node, Any] | None:
         """The example values that change with the node's strides. None if that could be noticed."""
-        changed, is_noticed = consequences(node, example, skipped)
-        if is_noticed or self._may_show_a_view(changed, skipped):
-            self._pinned.update(changed)
+        changed, noticed = consequences(node, example, skipped)
+        if noticed or self._may_show_a_view(changed, skipped):
+            self._pinned.update(noticed or changed)
             return None
         return changed
 

@@ -36,10 +36,12 @@ def _may_tell(node: Node) -> bool:
     )
 
 
-def consequences(node: Node, example: Tensor, skipped: list[Node]) -> tuple[dict[Node, Any], bool]:
-    """The example values that change if this is the node's, and whether that could be noticed.
+def consequences(
+    node: Node, example: Tensor, skipped: list[Node]
+) -> tuple[dict[Node, Any], set[Node]]:
+    """The example values that change if this is the node's, and the nodes that must not change.
 
-    The search ends as soon as it could.
+    The search ends at the first step that could notice. The latter nodes are those that lead to it.
     """
     changed: dict[Node, Any] = {}
     waiting, seen = [node], {node}
@@ -48,16 +50,24 @@ def consequences(node: Node, example: Tensor, skipped: list[Node]) -> tuple[dict
         try:
             result = example if step is node else _evaluated(step, changed, example)
         except (RuntimeError, ValueError):  # Such as a `view` that these strides do not allow.
-            return changed, True
+            return changed, _leading_to(step, changed)
         if _is_unchanged(value(step), result):
             continue
         changed[step] = result
         for user in set(readers(step)).difference(seen, skipped if step is node else ()):
             if _may_tell(user):
-                return changed, True
+                return changed, _leading_to(user, changed)
             seen.add(user)
             heapq.heappush(waiting, user)
-    return changed, False
+    return changed, set()
+
+
+def _leading_to(step: Node, changed: dict[Node, Any]) -> set[Node]:
+    found = {step}
+    for node in reversed(changed):  # They are in the graph's order.
+        if not found.isdisjoint(node.users):
+            found.add(node)
+    return found - {step}
 
 
 def _evaluated(node: Node, changed: dict[Node, Any], example: Any) -> Any:
