@@ -249,6 +249,32 @@ def test_a_stream_that_must_stay_transposed_is_followed_once(monkeypatch):
     assert_close(fast.module()(x), stream(x), check_stride=True, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("end", [torch.sin, lambda x: x.log_softmax(-1)], ids=["sin", "composite"])
+def test_a_stream_becomes_contiguous_after_the_last_step_that_shows_its_strides(end):
+    def stream(x, y):
+        first = x.mT + y
+        second = first + functional.layer_norm(first, [8]).sin()
+        return functional.layer_norm(second, [8]), end(second).sum(-1), first * 2
+
+    inputs = torch.randn(2, 8, 5), torch.randn(5, 8)
+    fast = optimize(export(Function(stream), inputs))
+    norm = torch.ops.hotops.residual_norm.default
+    norms = fast.graph.find_nodes(op="call_function", target=norm)
+    assert [node.kwargs.get("contiguous", False) for node in norms] == [False, True]
+    assert_close(fast.module()(*inputs), stream(*inputs), check_stride=True)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(1, 5), (4, 3), (4, 5)])
+@pytest.mark.parametrize("activation", [nn.ReLU(), nn.ReLU(inplace=True), nn.ReLU6()], ids=str)
+def test_a_map_of_one_channel_or_pixel_hands_on_its_layout(channels, side, activation):
+    model = nn.Sequential(nn.Conv2d(3, channels, 3), activation, nn.ConvTranspose2d(channels, 5, 2))
+    x = torch.randn(2, side, side, 3).movedim(-1, 1)
+    fast = optimize(export(model, (x,)))
+    assert_close(fast.module()(x), model(x), check_stride=True)
+    steps = [name for name in calls_in(fast) if name.startswith("aten.")]
+    assert not steps or (channels, side) != (4, 5)
+
+
 def test_a_returned_copy_becomes_no_view_of_what_the_backward_pass_reads():
     def stream(x, y):
         total = x.mT + y
@@ -275,8 +301,9 @@ def column(values):
     [
         lambda y, v: (y - column(v)) * column((v + 1e-5).rsqrt()),
         lambda y, v: y.clamp_min(0).clamp_max(6) * column(v),
+        lambda y, v: (y * (y + 3).clamp_min(0).clamp_max(6) / 6) * column(v),
     ],
-    ids=["norm", "clamp"],
+    ids=["norm", "clamp", "hardswish"],
 )
 def test_steps_in_inductors_spelling_keep_their_own_gradients_in_a_program(after):
     model = Function(lambda x, weight, v: after(functional.conv2d(x, weight), v))

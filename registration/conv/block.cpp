@@ -1,7 +1,9 @@
 // A convolution and the steps that follow it in a model. Our kernel takes as many of them as it
 // can, from the first on, and the rest are stock's.
+#include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <c10/core/GradMode.h>
 
 #include "ops/common/dims.h"
 #include "ops/conv/fused.h"
@@ -83,11 +85,15 @@ Epilogue take_steps(Steps& steps, const Convolution& call, const FusedConvolutio
 }
 
 /// A map of one channel or one pixel is dense in both layouts, and only the strides of its dims of
-/// size 1 tell the next convolution which to use. Stock's element-wise steps make those contiguous.
-Tensor without_idle_layout(Tensor y) {
+/// size 1 tell the next convolution which to use. Stock's steps and their shape rules disagree on
+/// those, so ours are always contiguous, as `relu` makes them.
+Tensor without_idle_layout(In y) {
   const bool is_both = y.layout() == c10::kStrided && y.is_contiguous_or_false() &&
                        y.suggest_memory_format() != at::MemoryFormat::Contiguous;
-  return is_both ? y.flatten().view_symint(y.sym_sizes()) : y;
+  if (!is_both) return y;
+  // A view would restrict the caller. An untracked one is safe only if autograd has not saved y.
+  return c10::GradMode::is_enabled() ? y.clone(at::MemoryFormat::Contiguous)
+                                     : at::_unsafe_view_symint(y.flatten(), y.sym_sizes());
 }
 
 /// An input and its padding in numbers, for a padding that was given by name.

@@ -211,6 +211,9 @@ def test_a_block_of_one_channel_or_pixel_leads_to_the_layout_that_stock_does(cha
     widening = torch.randn(channels, 5, 2, 2)
     ours, stock = (F.conv_transpose2d(f(x, weight), widening) for f in (our_block, block))
     assert_close(ours.view(2, -1), stock.view(2, -1), rtol=0, atol=0)
+    for mode in torch.no_grad, torch.enable_grad:
+        with mode():
+            assert not our_block(x, weight.requires_grad_())._is_view()
 
 
 def test_max_pooling_gives_stocks_bits_or_its_error(device):

@@ -4,15 +4,17 @@ Max pooling becomes ours too. Under Inductor, only the convolutions that are `CH
 steps that our kernel computes itself.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 from torch.fx import Node
 
 from ..engine import FP32, Finder, Fusion, Rewriter, Rule, WithInductor, matching
-from ..nodes import same_kind, same_sizes, value
+from ..nodes import equal, same_kind, same_sizes, value
 from ..patterns import (
     Pattern,
     anything,
@@ -26,6 +28,7 @@ from ..patterns import (
     tensor,
     times,
 )
+from ..recorder import Recorder
 from .gelu import erf_gelu_of, tanh_gelu_of
 from .linear import sum_of
 from .swish import swish_of
@@ -45,7 +48,25 @@ def _rule(name: str, pattern: Pattern, build: Any) -> Rule:
 
 
 def _block_rule(name: str, find: Finder) -> Rule:
-    return Rule("conv", name, find, FP32, WithInductor.WITHOUT_GRADIENTS, saves_more=False)
+    def find_alike(node: Node, rewriter: Rewriter) -> Fusion | None:
+        fusion = find(node, rewriter)
+        if not fusion or rewriter.uses_inductor or not _fits_both_layouts(value(node)):
+            return fusion
+
+        def build(use: Recorder) -> Tensor | None:
+            y = fusion.build(use)
+            is_alike = y is not None and suggest_memory_format(y) == layout
+            return y if is_alike else None
+
+        layout = suggest_memory_format(value(node))
+        return dataclasses.replace(fusion, build=build)
+
+    return Rule("conv", name, find_alike, FP32, WithInductor.WITHOUT_GRADIENTS, saves_more=False)
+
+
+def _fits_both_layouts(y: Tensor) -> bool:
+    """Then the strides of its dims of size 1 matter: they choose the next convolution's layout."""
+    return y.dim() > 3 and (equal(y.shape[1], 1) or all(equal(size, 1) for size in y.shape[2:]))
 
 
 def _inductors(find: Finder) -> Finder:
@@ -160,9 +181,11 @@ def _decomposed_norm(is_affine: bool) -> Finder:
 
 
 def _clamped_to_6(x: Pattern) -> Pattern:
-    return either(
-        op("clamp", op("clamp", x, min=0), max=6), op("clamp_max", op("clamp_min", x, 0), 6)
-    )
+    return op("clamp_max", op("clamp_min", x, 0), 6)
+
+
+def _gated_by(gate: Pattern) -> Pattern:
+    return op("div", times(_y, gate), number(6))
 
 
 def _activation(name: str, *spellings: Pattern, decomposed: Pattern | None = None) -> Rule:
@@ -185,7 +208,7 @@ _CONVOLUTION = _convolution()
 _SCALED = op("add", op("mul", _block(), tensor("scale")), tensor("shift"))
 _SUM = sum_of(_block(*_NORM, *_AFFINE))
 _y = named("y", _block(*_NORM, *_AFFINE, "residual", "addition"))
-_gate = _clamped_to_6(plus(_y, number(3)))
+_shifted = plus(_y, number(3))
 _slope = number(name="negative_slope")
 
 RULES = [
@@ -201,7 +224,12 @@ RULES = [
         "swish", swish_of(_y), decomposed=op("div", _y, plus(op("exp", op("neg", _y)), number(1)))
     ),
     _activation("relu6", op("relu6", _y), op("hardtanh", _y, 0, 6), decomposed=_clamped_to_6(_y)),
-    _activation("hardswish", op("hardswish", _y), op("div", times(_y, _gate), number(6))),
+    _activation(
+        "hardswish",
+        op("hardswish", _y),
+        _gated_by(op("clamp", op("clamp", _shifted, min=0), max=6)),
+        decomposed=_gated_by(_clamped_to_6(_shifted)),
+    ),
     _activation(
         "leaky_relu",
         op("leaky_relu", _y, _slope),
