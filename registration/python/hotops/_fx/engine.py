@@ -50,6 +50,9 @@ class WithInductor(enum.Enum):
     NEVER = enum.auto()
     WITHOUT_GRADIENTS = enum.auto()  # Autograd would take the fused operator apart again.
     ALWAYS = enum.auto()
+    # For Inductor's own spelling of a step. In a program that may train or run under autocast, the
+    # same calls have other gradients and dtypes than that step.
+    ONLY = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -148,8 +151,9 @@ class Rewriter:
     def rewrite(self, graph: Graph) -> None:
         self.effects = Effects(graph)
         tidy(graph, self.effects)
+        unwanted = WithInductor.NEVER if self.uses_inductor else WithInductor.ONLY
         for rule in self.rules:
-            if self.uses_inductor and rule.with_inductor is WithInductor.NEVER:
+            if rule.with_inductor is unwanted:
                 continue
             for node in graph.nodes:
                 if len(self.made) == self.limit:

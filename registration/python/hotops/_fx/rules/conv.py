@@ -47,7 +47,9 @@ def _rule(name: str, pattern: Pattern, build: Any) -> Rule:
     return Rule("conv", name, matching(pattern, build), FP32, saves_more=False)
 
 
-def _block_rule(name: str, find: Finder) -> Rule:
+def _block_rule(
+    name: str, find: Finder, when: WithInductor = WithInductor.WITHOUT_GRADIENTS
+) -> Rule:
     def find_alike(node: Node, rewriter: Rewriter) -> Fusion | None:
         fusion = find(node, rewriter)
         if not fusion or rewriter.uses_inductor or not _fits_both_layouts(value(node)):
@@ -61,17 +63,12 @@ def _block_rule(name: str, find: Finder) -> Rule:
         layout = suggest_memory_format(value(node))
         return dataclasses.replace(fusion, build=build)
 
-    return Rule("conv", name, find_alike, FP32, WithInductor.WITHOUT_GRADIENTS, saves_more=False)
+    return Rule("conv", name, find_alike, FP32, when, saves_more=False)
 
 
 def _fits_both_layouts(y: Tensor) -> bool:
     """Then the strides of its dims of size 1 matter: they choose the next convolution's layout."""
     return y.dim() > 3 and (equal(y.shape[1], 1) or all(equal(size, 1) for size in y.shape[2:]))
-
-
-def _inductors(find: Finder) -> Finder:
-    """For Inductor's spelling of a step, which has other gradients and dtypes under autocast."""
-    return lambda node, rewriter: find(node, rewriter) if rewriter.uses_inductor else None
 
 
 def _plain(node: Node, rewriter: Rewriter) -> Fusion | None:
@@ -177,7 +174,7 @@ def _decomposed_norm(is_affine: bool) -> Finder:
         is_alike = all(v.dim() == 1 and same_kind(v, given["running_mean"]) for v in vectors)
         return _build(**given) if fits and is_alike else None
 
-    return _inductors(matching(either(*map(spelling, (2, 1, 3))), build))
+    return matching(either(*map(spelling, (2, 1, 3))), build)
 
 
 def _clamped_to_6(x: Pattern) -> Pattern:
@@ -188,14 +185,13 @@ def _gated_by(gate: Pattern) -> Pattern:
     return op("div", times(_y, gate), number(6))
 
 
-def _activation(name: str, *spellings: Pattern, decomposed: Pattern | None = None) -> Rule:
+def _activation(name: str, *spellings: Pattern) -> Rule:
     build = functools.partial(_build, activation=name)
-    usual = matching(either(*spellings), build)
-    written_out = _inductors(matching(decomposed or either(), build))
-    return _block_rule(
-        f"{name} after a convolution",
-        lambda node, rewriter: usual(node, rewriter) or written_out(node, rewriter),
-    )
+    return _block_rule(f"{name} after a convolution", matching(either(*spellings), build))
+
+
+def _decomposed_activation(name: str, spelling: Pattern) -> Rule:
+    return dataclasses.replace(_activation(name, spelling), with_inductor=WithInductor.ONLY)
 
 
 def _max_pool2d() -> Pattern:
@@ -215,28 +211,30 @@ RULES = [
     _block_rule("convolution", _plain),
     _rule("transposed convolution", _transposed_convolution(), _build),
     _block_rule("batch norm after a convolution", matching(_normed(_block()), _build)),
-    _block_rule("batch norm after a convolution", _decomposed_norm(is_affine=True)),
-    _block_rule("batch norm after a convolution", _decomposed_norm(is_affine=False)),
+    _block_rule(
+        "batch norm after a convolution", _decomposed_norm(is_affine=True), WithInductor.ONLY
+    ),
+    _block_rule(
+        "batch norm after a convolution", _decomposed_norm(is_affine=False), WithInductor.ONLY
+    ),
     _block_rule("scale and shift after a convolution", _scaled),
     _block_rule("residual after a convolution", _residual),
     _activation("relu", op("relu", _y)),
-    _activation(
-        "swish", swish_of(_y), decomposed=op("div", _y, plus(op("exp", op("neg", _y)), number(1)))
-    ),
-    _activation("relu6", op("relu6", _y), op("hardtanh", _y, 0, 6), decomposed=_clamped_to_6(_y)),
+    _activation("swish", swish_of(_y)),
+    _activation("relu6", op("relu6", _y), op("hardtanh", _y, 0, 6)),
     _activation(
         "hardswish",
         op("hardswish", _y),
         _gated_by(op("clamp", op("clamp", _shifted, min=0), max=6)),
-        decomposed=_gated_by(_clamped_to_6(_shifted)),
     ),
-    _activation(
-        "leaky_relu",
-        op("leaky_relu", _y, _slope),
-        decomposed=op("where", op("gt", _y, 0), _y, times(_y, _slope)),
-    ),
+    _activation("leaky_relu", op("leaky_relu", _y, _slope)),
     _activation("gelu", op("gelu", _y)),
-    _activation("gelu_erf", decomposed=erf_gelu_of(_y)),
-    _activation("gelu_tanh", op("gelu", _y, approximate="tanh"), decomposed=tanh_gelu_of(_y)),
+    _activation("gelu_tanh", op("gelu", _y, approximate="tanh")),
+    _decomposed_activation("swish", op("div", _y, plus(op("exp", op("neg", _y)), number(1)))),
+    _decomposed_activation("relu6", _clamped_to_6(_y)),
+    _decomposed_activation("hardswish", _gated_by(_clamped_to_6(_shifted))),
+    _decomposed_activation("leaky_relu", op("where", op("gt", _y, 0), _y, times(_y, _slope))),
+    _decomposed_activation("gelu_erf", erf_gelu_of(_y)),
+    _decomposed_activation("gelu_tanh", tanh_gelu_of(_y)),
     _rule("max_pool2d", _max_pool2d(), ops.max_pool2d),
 ]
