@@ -91,8 +91,7 @@ double our_microseconds(const Problem& p, const HopperRoute& route, const Gpu& g
 bool wins(const Problem& p, const HopperRoute& route, const Gpu& gpu, bool in_tf32) {
   const double pass = kPassLaunch + 2 * result_bytes(p) / (kPassRate * gpu.rates.relative_memory());
   const auto& [bias, mean, variance, eps, scale, shift] = p.terms;
-  const bool activates =
-      p.activation.common != Activation::kNone || p.activation.piecewise != Piecewise::kNone;
+  const bool activates = !p.activation.is_none();
   const int steps = !!bias + (mean ? 1 : !!scale + !!shift) + !!p.residual + activates;
   const double stock = stock_microseconds(p, gpu, in_tf32);
   return our_microseconds(p, route, gpu) - (p.changes_layout ? pass : 0) <

@@ -15,6 +15,8 @@ struct Nonlinearity {
   Activation common = Activation::kNone;
   Piecewise piecewise = Piecewise::kNone;
   double negative_slope = 0;
+
+  bool is_none() const { return common == Activation::kNone && piecewise == Piecewise::kNone; }
 };
 
 /// Raises ValueError for a name that the schemas do not list.

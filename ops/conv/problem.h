@@ -68,7 +68,7 @@ struct Problem {
   constexpr int64_t channels() const { return groups * out_channels; }
   constexpr bool has_epilogue() const {
     return terms.bias || terms.mean || terms.scale || terms.shift || residual ||
-           activation.common != Activation::kNone || activation.piecewise != Piecewise::kNone;
+           !activation.is_none();
   }
 };
 

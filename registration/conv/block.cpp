@@ -29,8 +29,7 @@ struct Steps {
 
   bool is_empty() const {
     return !has_norm() && !scale.defined() && !shift.defined() && !residual.defined() &&
-           activation.common == ops::Activation::kNone &&
-           activation.piecewise == ops::conv::Piecewise::kNone;
+           activation.is_none();
   }
 
   Tensor run(Tensor y) const {
