@@ -264,15 +264,26 @@ def test_a_stream_becomes_contiguous_after_the_last_step_that_shows_its_strides(
     assert_close(fast.module()(*inputs), stream(*inputs), check_stride=True)
 
 
+def scale_and_shift(y):
+    return y * torch.full([1, 1, 1], 2.0) + torch.ones(1, 1, 1)
+
+
 @pytest.mark.parametrize(("channels", "side"), [(1, 5), (4, 3), (4, 5)])
-@pytest.mark.parametrize("activation", [nn.ReLU(), nn.ReLU(inplace=True), nn.ReLU6()], ids=str)
-def test_a_map_of_one_channel_or_pixel_hands_on_its_layout(channels, side, activation):
-    model = nn.Sequential(nn.Conv2d(3, channels, 3), activation, nn.ConvTranspose2d(channels, 5, 2))
-    x = torch.randn(2, side, side, 3).movedim(-1, 1)
-    fast = optimize(export(model, (x,)))
+@pytest.mark.parametrize(
+    "step",
+    [nn.ReLU(), nn.ReLU(inplace=True), nn.ReLU6(), Function(scale_and_shift)],
+    ids=["relu", "relu_", "relu6", "scale"],
+)
+@pytest.mark.parametrize("sizes", [None, {0: Dim.AUTO}], ids=["static", "dynamic"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_map_of_one_channel_or_pixel_hands_on_its_layout(channels, side, step, sizes, layout):
+    model = nn.Sequential(nn.Conv2d(3, channels, 3), step, nn.ConvTranspose2d(channels, 5, 2))
+    x = torch.randn(2, 3, side, side).contiguous(memory_format=layout)
+    fast = optimize(export(model, (x,), dynamic_shapes=[sizes]))
     assert_close(fast.module()(x), model(x), check_stride=True)
-    steps = [name for name in calls_in(fast) if name.startswith("aten.")]
-    assert not steps or (channels, side) != (4, 5)
+    stock = {name for name in calls_in(fast) if name.startswith("aten.")}
+    is_fused = stock <= {"aten.full", "aten.ones"}
+    assert is_fused == (layout == torch.contiguous_format or (channels, side) == (4, 5))
 
 
 def test_a_returned_copy_becomes_no_view_of_what_the_backward_pass_reads():

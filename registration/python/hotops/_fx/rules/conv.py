@@ -28,7 +28,6 @@ from ..patterns import (
     tensor,
     times,
 )
-from ..recorder import Recorder
 from .gelu import erf_gelu_of, tanh_gelu_of
 from .linear import sum_of
 from .swish import swish_of
@@ -52,23 +51,23 @@ def _block_rule(
 ) -> Rule:
     def find_alike(node: Node, rewriter: Rewriter) -> Fusion | None:
         fusion = find(node, rewriter)
-        if not fusion or rewriter.uses_inductor or not _fits_both_layouts(value(node)):
+        if not fusion or rewriter.uses_inductor:
             return fusion
-
-        def build(use: Recorder) -> Tensor | None:
-            y = fusion.build(use)
-            is_alike = y is not None and suggest_memory_format(y) == layout
-            return y if is_alike else None
-
-        layout = suggest_memory_format(value(node))
-        return dataclasses.replace(fusion, build=build)
+        return None if any(map(_is_nominally_channels_last, map(value, fusion.steps))) else fusion
 
     return Rule("conv", name, find_alike, FP32, when, saves_more=False)
 
 
-def _fits_both_layouts(y: Tensor) -> bool:
-    """Then the strides of its dims of size 1 matter: they choose the next convolution's layout."""
-    return y.dim() > 3 and (equal(y.shape[1], 1) or all(equal(size, 1) for size in y.shape[2:]))
+def _is_nominally_channels_last(y: Any) -> bool:
+    """A map of one channel or pixel fits both layouts, but its strides choose the next layer's.
+
+    A block with steps makes it contiguous. Whether stock's steps do cannot be told from their
+    examples, which differ from real results there.
+    """
+    if not isinstance(y, Tensor) or y.dim() < 4:
+        return False
+    fits_both = equal(y.shape[1], 1) or all(equal(size, 1) for size in y.shape[2:])
+    return fits_both and suggest_memory_format(y) != torch.contiguous_format
 
 
 def _plain(node: Node, rewriter: Rewriter) -> Fusion | None:
@@ -208,7 +207,7 @@ _shifted = plus(_y, number(3))
 _slope = number(name="negative_slope")
 
 RULES = [
-    _block_rule("convolution", _plain),
+    Rule("conv", "convolution", _plain, FP32, WithInductor.WITHOUT_GRADIENTS, saves_more=False),
     _rule("transposed convolution", _transposed_convolution(), _build),
     _block_rule("batch norm after a convolution", matching(_normed(_block()), _build)),
     _block_rule(
