@@ -275,10 +275,14 @@ def scale_and_shift(y):
     ids=["relu", "relu_", "relu6", "scale"],
 )
 @pytest.mark.parametrize("sizes", [None, {0: Dim.AUTO}], ids=["static", "dynamic"])
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize(
+    "layout", [torch.contiguous_format, torch.channels_last, torch.channels_last_3d], ids=str
+)
 def test_a_map_of_one_channel_or_pixel_hands_on_its_layout(channels, side, step, sizes, layout):
-    model = nn.Sequential(nn.Conv2d(3, channels, 3), step, nn.ConvTranspose2d(channels, 5, 2))
-    x = torch.randn(2, 3, side, side).contiguous(memory_format=layout)
+    dims = 3 if layout == torch.channels_last_3d else 2
+    first, last = getattr(nn, f"Conv{dims}d"), getattr(nn, f"ConvTranspose{dims}d")
+    model = nn.Sequential(first(3, channels, 3), step, last(channels, 5, 2))
+    x = torch.randn(2, 3, *[side] * dims).contiguous(memory_format=layout)
     fast = optimize(export(model, (x,), dynamic_shapes=[sizes]))
     assert_close(fast.module()(x), model(x), check_stride=True)
     stock = {name for name in calls_in(fast) if name.startswith("aten.")}

@@ -51,23 +51,23 @@ def _block_rule(
 ) -> Rule:
     def find_alike(node: Node, rewriter: Rewriter) -> Fusion | None:
         fusion = find(node, rewriter)
-        if not fusion or rewriter.uses_inductor:
+        if not fusion or rewriter.uses_inductor or not _fits_both_layouts(value(node)):
             return fusion
-        return None if any(map(_is_nominally_channels_last, map(value, fusion.steps))) else fusion
+        # The block would make it contiguous. Whether stock's steps do cannot be told from their
+        # examples, which differ from real results here.
+        operands = [value(x) for step in fusion.steps for x in step.all_input_nodes]
+        return None if any(map(_is_channels_last, operands)) else fusion
 
     return Rule("conv", name, find_alike, FP32, when, saves_more=False)
 
 
-def _is_nominally_channels_last(y: Any) -> bool:
-    """A map of one channel or pixel fits both layouts, but its strides choose the next layer's.
+def _fits_both_layouts(y: Tensor) -> bool:
+    """Then the strides of its dims of size 1 matter: they choose the next convolution's layout."""
+    return y.dim() > 3 and (equal(y.shape[1], 1) or all(equal(size, 1) for size in y.shape[2:]))
 
-    A block with steps makes it contiguous. Whether stock's steps do cannot be told from their
-    examples, which differ from real results there.
-    """
-    if not isinstance(y, Tensor) or y.dim() < 4:
-        return False
-    fits_both = equal(y.shape[1], 1) or all(equal(size, 1) for size in y.shape[2:])
-    return fits_both and suggest_memory_format(y) != torch.contiguous_format
+
+def _is_channels_last(x: Any) -> bool:
+    return isinstance(x, Tensor) and suggest_memory_format(x) != torch.contiguous_format
 
 
 def _plain(node: Node, rewriter: Rewriter) -> Fusion | None:
